@@ -1,0 +1,157 @@
+"""oneDNN's CPU kernels for NumPy arrays: functions, fusion and oneDNN's own objects."""
+
+from . import post, reference, testing
+from ._ffi.descs import RUNTIME_DIM
+from ._ffi.threads import get_num_threads, set_num_threads, threads
+from ._plan.routines import cache_clear, cache_info
+from .attributes import Attr, PerAxis, PerGroup, PerTensor
+from .dtypes import bfloat16
+from .errors import (
+    Error,
+    FallbackWarning,
+    InvalidArgumentsError,
+    InvalidTypeError,
+    OutOfMemoryError,
+    UnimplementedError,
+)
+from .functions.elementwise import (
+    abs,
+    add,
+    clip,
+    divide,
+    elu,
+    equal,
+    exp,
+    gelu,
+    greater,
+    greater_equal,
+    hardsigmoid,
+    hardswish,
+    leaky_relu,
+    less,
+    less_equal,
+    log,
+    log_sigmoid,
+    maximum,
+    minimum,
+    mish,
+    multiply,
+    negative,
+    not_equal,
+    power,
+    reciprocal,
+    relu,
+    round,
+    sigmoid,
+    silu,
+    softplus,
+    sqrt,
+    square,
+    subtract,
+    tanh,
+)
+from .functions.inspection import explain, info
+from .functions.matmul import Packed, matmul, pack
+from .functions.movement import astype, convert_layout, transpose
+from .functions.normalization import layer_norm, log_softmax, softmax
+from .functions.quantization import dequantize, quantize
+from .fusion.comparing import compare
+from .fusion.fuse import fuse
+from .primitives.desc import MemoryDesc
+from .primitives.elementwise import Binary, Eltwise, Reorder
+from .primitives.matmul import Matmul
+from .primitives.memory import Memory
+from .primitives.rows import LayerNorm, Reduction, Softmax
+from .quantized import Quantized
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "RUNTIME_DIM",
+    "Attr",
+    "Binary",
+    "Eltwise",
+    "Error",
+    "FallbackWarning",
+    "InvalidArgumentsError",
+    "InvalidTypeError",
+    "LayerNorm",
+    "Matmul",
+    "Memory",
+    "MemoryDesc",
+    "OutOfMemoryError",
+    "Packed",
+    "PerAxis",
+    "PerGroup",
+    "PerTensor",
+    "Quantized",
+    "Reduction",
+    "Reorder",
+    "Softmax",
+    "UnimplementedError",
+    "abs",
+    "add",
+    "astype",
+    "bfloat16",
+    "cache_clear",
+    "cache_info",
+    "clip",
+    "compare",
+    "convert_layout",
+    "dequantize",
+    "divide",
+    "elu",
+    "equal",
+    "exp",
+    "explain",
+    "fuse",
+    "gelu",
+    "get_num_threads",
+    "greater",
+    "greater_equal",
+    "hardsigmoid",
+    "hardswish",
+    "info",
+    "layer_norm",
+    "leaky_relu",
+    "less",
+    "less_equal",
+    "log",
+    "log_sigmoid",
+    "log_softmax",
+    "matmul",
+    "maximum",
+    "minimum",
+    "mish",
+    "multiply",
+    "negative",
+    "not_equal",
+    "pack",
+    "post",
+    "power",
+    "quantize",
+    "reciprocal",
+    "reference",
+    "relu",
+    "round",
+    "set_num_threads",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "square",
+    "subtract",
+    "tanh",
+    "testing",
+    "threads",
+    "transpose",
+]
+
+# Pickles record where a name lives. This keeps private module paths out of them.
+for _value in [globals()[_name] for _name in __all__]:
+    if getattr(_value, "__module__", "").startswith("dnnlpy."):
+        for _member in (_value, *vars(_value).values()):
+            _function = getattr(_member, "__func__", _member)
+            if callable(_function) and getattr(_function, "__module__", "").startswith("dnnlpy."):
+                _function.__module__ = __name__

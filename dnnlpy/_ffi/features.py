@@ -1,0 +1,45 @@
+"""What this oneDNN and this CPU can do. All version comparisons live here."""
+
+from functools import cache
+
+from ..errors import UnimplementedError
+from .library import lib, text
+
+_version = lib.dnnl_version()
+VERSION: tuple[int, int, int] = (_version.major, _version.minor, _version.patch)
+
+# The declaration by which the headers show each optional feature.
+_MARKERS = {
+    "f8_e5m2": "dnnl_f8_e5m2",
+    "f8_e4m3": "dnnl_f8_e4m3",
+    "s4": "dnnl_s4",
+    "u4": "dnnl_u4",
+    "grouped scales": "dnnl_primitive_attr_set_scales",
+    "weight decompression": "dnnl_primitive_attr_set_fpmath_mode_v2",
+    "select": "dnnl_binary_select",
+}
+
+
+def optional_features() -> tuple[str, ...]:
+    return tuple(name for name, marker in _MARKERS.items() if hasattr(lib, marker))
+
+
+def require(feature: str) -> None:
+    """Raise if `feature` is an optional one that this library lacks."""
+    if feature in _MARKERS and not hasattr(lib, _MARKERS[feature]):
+        raise UnimplementedError(
+            f"oneDNN {VERSION[0]}.{VERSION[1]} has no {feature}. Reinstall dnnlpy with "
+            "DNNLROOT=<prefix> set to a newer one, such as conda-forge's 'onednn=3.13.*=omp*'"
+        )
+
+
+def isa() -> str:
+    return text(lib.dnnl_cpu_isa2str(lib.dnnl_get_effective_cpu_isa())).removeprefix("cpu_isa_")
+
+
+@cache
+def has_vnni() -> bool:
+    """Whether 8-bit products are summed in 32 bits. Without VNNI, they saturate at 16."""
+    effective = lib.dnnl_get_effective_cpu_isa()
+    levels = (lib.dnnl_cpu_isa_avx512_core_vnni, lib.dnnl_cpu_isa_avx2_vnni)
+    return any(effective & level == level for level in levels)

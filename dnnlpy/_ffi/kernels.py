@@ -1,0 +1,184 @@
+"""Creates oneDNN primitives exactly as asked, with no repair."""
+
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from ..algorithms import Link
+from ..arrays import Shape
+from ..dtypes import F32, S32, DType
+from ..errors import InvalidArgumentsError, UnimplementedError
+from .descs import Desc, clone, data_type, dims
+from .features import require
+from .library import ENGINE, LOCK, check, constant, create, ffi, lib, text
+from .threads import planning_for
+
+MAX_POST_OPS = 32
+_ALIASES = {"src0": "src_0", "src1": "src_1", "condition": "src_2"}
+_SUFFIXES = {"_scale": "ATTR_SCALES", "_zero_point": "ATTR_ZERO_POINTS"}
+
+
+def argument(name: str) -> int:
+    """The DNNL_ARG_ number of "src", "weights_scale", "post0" and the like."""
+    for suffix, flag in _SUFFIXES.items():
+        if name.endswith(suffix):
+            return argument(flag) | argument(name.removesuffix(suffix))
+    if name.startswith("post"):
+        return argument("ATTR_MULTIPLE_POST_OP_BASE") * (int(name[4:]) + 1) | argument("src1")
+    return getattr(lib, f"DNNL_ARG_{_ALIASES.get(name, name).upper()}")
+
+
+class Spec(NamedTuple):
+    """Everything that decides which primitive oneDNN creates."""
+
+    kind: str
+    descs: tuple[tuple[str, Desc], ...]  # by argument name; one for each operand of a call
+    settings: tuple[Any, ...] = ()  # the algorithm and its numbers, by kind
+    post_ops: tuple[Link, ...] = ()
+    masks: tuple[tuple[str, int, Shape], ...] = ()  # of scales and zero points, with their groups
+    fpmath: str = "strict"
+    decompress: bool = False
+    skip: str | None = None  # pass over the implementations whose names start so
+    threads: int = 1
+
+
+class Kernel:
+    """A primitive descriptor, and its primitive once that is needed."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        with LOCK, planning_for(spec.threads):
+            self._descriptor = _describe(spec)
+            while spec.skip and self.impl.startswith(spec.skip):
+                if lib.dnnl_primitive_desc_next_impl(self._descriptor):
+                    raise UnimplementedError(f"{spec.kind}: oneDNN has only {spec.skip} kernels")
+
+    @property
+    def impl(self) -> str:
+        name = ffi.new("char **")
+        query = lib.dnnl_query_impl_info_str
+        check(lib.dnnl_primitive_desc_query(self._descriptor, query, 0, name), "impl")
+        return text(name[0])
+
+    def desc(self, name: str) -> Desc:
+        query, index = lib.dnnl_query_exec_arg_md, argument(name)
+        return clone(lib.dnnl_primitive_desc_query_md(self._descriptor, query, index))
+
+    @cached_property
+    def scratchpad(self) -> Desc:
+        return self.desc("scratchpad")
+
+    @cached_property
+    def struct(self) -> Any:
+        """The shim_kernel. It takes the spec's operands in order, then any scratchpad."""
+        with LOCK, planning_for(self.spec.threads):
+            primitive = create(
+                "primitive", lib.dnnl_primitive_create, self._descriptor, doing=self.spec.kind
+            )
+        descs = dict(self.spec.descs)
+        if self.scratchpad.size:
+            descs["scratchpad"] = self.scratchpad
+        args = ffi.new("int[]", [argument(name) for name in descs])
+        handles = ffi.new("const_dnnl_memory_desc_t[]", [desc.handle for desc in descs.values()])
+        fields = [primitive, ENGINE, self.spec.threads, len(descs), args, handles]
+
+        # The default arguments keep what the struct points to, and the release, alive with it.
+        def release(struct: Any, _: Any = (fields, descs), free: Any = lib.shim_release) -> None:
+            free(struct)
+
+        return ffi.gc(ffi.new("shim_kernel *", fields), release)
+
+
+@lru_cache(512)
+def fast_kernel(spec: Spec) -> Kernel | None:
+    """The kernel, unless oneDNN has none or only a reference one, hundreds of times slower."""
+    try:
+        kernel = Kernel(spec)
+    except (UnimplementedError, InvalidArgumentsError):
+        return None
+    return None if is_reference(kernel.impl) else kernel
+
+
+def is_reference(impl: str) -> bool:
+    return impl.startswith(("ref", "simple"))
+
+
+def clear_kernels() -> None:
+    fast_kernel.cache_clear()
+    capacity = ffi.new("int *")
+    with LOCK:
+        lib.dnnl_get_primitive_cache_capacity(capacity)
+        lib.dnnl_set_primitive_cache_capacity(0)
+        lib.dnnl_set_primitive_cache_capacity(capacity[0])
+
+
+def _describe(spec: Spec) -> Any:
+    kind, settings = spec.kind, spec.settings
+    md = {name: desc.handle for name, desc in spec.descs}
+    forward = lib.dnnl_forward_inference
+    function = f"dnnl_{kind}_primitive_desc_create"
+    arguments: tuple[Any, ...]
+    if kind == "matmul":
+        arguments = (ENGINE, md["src"], md["weights"], md.get("bias", ffi.NULL), md["dst"])
+    elif kind == "reorder":
+        arguments = (md["src"], ENGINE, md["dst"], ENGINE)
+    elif kind == "layer_normalization_forward":
+        flags = sum(constant(f"use_{name}") for name in ("scale", "shift") if name in md)
+        arguments = (ENGINE, forward, md["src"], md["dst"], ffi.NULL, *settings, flags)
+    else:
+        require(settings[0])
+        algorithm = constant(f"{kind.removesuffix('_forward')}_{settings[0]}")
+        sources = [md[name] for name in ("src", "src0", "src1", "condition") if name in md]
+        propagation = [forward] if kind.endswith("_forward") else []
+        arguments = (ENGINE, *propagation, algorithm, *sources, md["dst"], *settings[1:])
+        function += "_v2" * ("condition" in md)
+    attributes = _attributes(spec)
+    return create("primitive_desc", getattr(lib, function), *arguments, attributes, doing=kind)
+
+
+def _attributes(spec: Spec) -> Any:
+    attr = create("primitive_attr", lib.dnnl_primitive_attr_create, doing="attributes")
+
+    def configure(what: str, *arguments: Any) -> None:
+        check(getattr(lib, f"dnnl_primitive_attr_set_{what}")(attr, *arguments), what)
+
+    # With the library's own scratchpad, two threads in one primitive corrupt each other.
+    configure("scratchpad_mode", lib.dnnl_scratchpad_mode_user)
+    mode = constant(f"fpmath_mode_{spec.fpmath}")
+    if spec.decompress:
+        require("weight decompression")
+        configure("fpmath_mode_v2", mode, 1)
+    else:
+        configure("fpmath_mode", mode)
+    for name, mask, groups in spec.masks:
+        target, what, dtype = _quantization(name)
+        if groups:
+            require("grouped scales")
+            configure(what, target, mask, len(groups), dims(groups), data_type(dtype))
+        else:
+            configure(f"{what}_mask", target, mask)
+    if spec.post_ops:
+        configure("post_ops", _post_ops(spec))
+    return attr
+
+
+def _quantization(name: str) -> tuple[int, str, DType]:
+    target, what = name.split("_", 1)
+    return argument(target), f"{what}s", F32 if what == "scale" else S32
+
+
+def _post_ops(spec: Spec) -> Any:
+    chain = create("post_ops", lib.dnnl_post_ops_create, doing="post-ops")
+    descs = dict(spec.descs)
+    for index, link in enumerate(spec.post_ops):
+        if link.name == "sum":
+            status = lib.dnnl_post_ops_append_sum(chain, link.alpha, 0, lib.dnnl_data_type_undef)
+        elif not link.row.in_onednn:
+            status = lib.dnnl_unimplemented
+        elif link.row.operands:
+            algorithm, operand = constant(f"binary_{link.name}"), descs[f"post{index}"]
+            status = lib.dnnl_post_ops_append_binary(chain, algorithm, operand.handle)
+        else:
+            algorithm = constant(f"eltwise_{link.name}")
+            status = lib.dnnl_post_ops_append_eltwise(chain, algorithm, link.alpha, link.beta)
+        check(status, f"post-op {index} ({link})")
+    return chain

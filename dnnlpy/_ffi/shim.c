@@ -1,0 +1,107 @@
+/* Binds pointers, sets the thread count, executes and waits. It computes nothing itself. */
+#include <omp.h>
+#include <stdlib.h>
+#include <xmmintrin.h>
+
+typedef struct { dnnl_stream_t stream; dnnl_exec_arg_t args[]; } binding;
+
+/* NumPy's ABI puts the data pointer right after the object header. */
+uintptr_t shim_data(uintptr_t array) { return *(uintptr_t *)(array + sizeof(PyObject)); }
+
+int shim_thread_limit(void) {
+    return omp_in_parallel() || !omp_get_max_active_levels() ? 1 : omp_get_thread_limit();
+}
+
+static void unbind(shim_kernel *k, binding *b) {
+    if (!b) return;
+    for (int i = 0; i < k->count; i++) dnnl_memory_destroy(b->args[i].memory);
+    dnnl_stream_destroy(b->stream);
+    free(b);
+}
+
+void shim_release(shim_kernel *k) { unbind(k, k->idle); }
+
+/* Reads and clears the sticky floating-point flags in `watch`, on each thread of the team. */
+static int take_flags(int watch, int threads) {
+    int seen = _mm_getcsr() & watch;
+    if (seen) _mm_setcsr(_mm_getcsr() & ~watch);
+    if (threads > 1) {
+#pragma omp parallel num_threads(threads) reduction(| : seen)
+        seen |= take_flags(watch, 1);
+    }
+    return seen;
+}
+
+static int execute(shim_kernel *k, uintptr_t *at, int watch) {
+    int status = 0;
+    binding *b = __atomic_exchange_n(&k->idle, NULL, __ATOMIC_ACQ_REL);
+    if (!b) {
+        if (!(b = calloc(1, sizeof *b + k->count * sizeof *b->args))) return dnnl_out_of_memory;
+        status = dnnl_stream_create(&b->stream, k->engine, dnnl_stream_default_flags);
+        for (int i = 0; i < k->count && !status; i++) {
+            b->args[i].arg = k->args[i];
+            status = dnnl_memory_create(&b->args[i].memory, k->descs[i], k->engine, NULL);
+        }
+        if (status) return unbind(k, b), status;
+    }
+    for (int i = 0; i < k->count; i++)
+        dnnl_memory_set_data_handle(b->args[i].memory, (void *)at[i]);
+    omp_set_num_threads(k->threads);
+    if (watch) take_flags(watch, k->threads);
+    status = dnnl_primitive_execute(k->primitive, b->stream, k->count, b->args);
+    if (!status) status = dnnl_stream_wait(b->stream);
+    if (!status && watch && take_flags(watch, k->threads)) status = SHIM_FLAGGED;
+    unbind(k, __atomic_exchange_n(&k->idle, b, __ATOMIC_ACQ_REL));
+    return status;
+}
+
+static int run_steps(shim_program *program, uintptr_t *bases);
+
+static int run_tile(shim_step *step, uintptr_t *at, int64_t tile, int lane) {
+    uintptr_t bases[step->count];
+    for (int i = 0; i < step->count; i++)
+        bases[i] = at[i] + step->loop->shifts[tile * step->count + i];
+    bases[0] += lane * step->loop->lane_bytes;
+    return run_steps(step->loop->bodies[tile], bases);
+}
+
+static int run_steps(shim_program *program, uintptr_t *bases) {
+    int status = 0;
+    for (shim_step *s = program->steps; s < program->steps + program->count && !status; s++) {
+        uintptr_t at[s->count];
+        for (int i = 0; i < s->count; i++)
+            at[i] = (s->operands[i].slot < 0 ? 0 : bases[s->operands[i].slot])
+                    + s->operands[i].offset;
+        if (s->kernel) status = execute(s->kernel, at, s->watch);
+        else if (s->loop->lanes == 1)
+            for (int64_t t = 0; t < s->loop->tiles && !status; t++) status = run_tile(s, at, t, 0);
+        else {
+#pragma omp parallel for num_threads(s->loop->lanes) schedule(static) reduction(| : status)
+            for (int64_t t = 0; t < s->loop->tiles; t++)
+                if (!status) status = run_tile(s, at, t, omp_get_thread_num());
+        }
+    }
+    return status;
+}
+
+int shim_run(shim_program *program, uintptr_t *bases) {
+    /* Other libraries share these settings. A team smaller than planned leaves work undone. */
+    int threads = omp_get_max_threads(), dynamic = omp_get_dynamic();
+    if (dynamic) omp_set_dynamic(0);
+    int status = run_steps(program, bases);
+    if (dynamic) omp_set_dynamic(1);
+    omp_set_num_threads(threads);
+    return status;
+}
+
+int shim_run_arrays(shim_program *program, uintptr_t arena, int count, uintptr_t *arrays) {
+    char stack[SHIM_STACK_BYTES] __attribute__((aligned(64)));
+    uintptr_t bases[count + 1];
+    bases[0] = arena ? arena : (uintptr_t)stack;
+    for (int i = 0; i < count; i++) bases[i + 1] = shim_data(arrays[i]);
+    return shim_run(program, bases);
+}
+
+int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c) {
+    return shim_run_arrays(program, 0, 3, (uintptr_t[]){a, b, c});
+}

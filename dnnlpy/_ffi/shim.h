@@ -1,0 +1,40 @@
+/* A program is a list of steps over numbered base pointers. Base 0 is its working memory. */
+
+typedef struct { int slot; int64_t offset; } shim_address; /* a negative slot has base 0 */
+
+typedef struct {
+    dnnl_primitive_t primitive;
+    dnnl_engine_t engine;
+    int threads, count;
+    int *args;
+    const_dnnl_memory_desc_t *descs;
+    void *idle; /* memory objects and a stream that no thread is using */
+} shim_kernel;
+
+typedef struct shim_program shim_program;
+
+typedef struct {
+    int64_t tiles, lane_bytes;
+    int lanes;
+    shim_program **bodies; /* one a tile */
+    int64_t *shifts;       /* one a tile and operand */
+} shim_loop;
+
+typedef struct {
+    shim_kernel *kernel; /* or, if NULL, the loop */
+    shim_loop *loop;
+    int watch, count; /* the floating-point flags that stop the program; operands */
+    shim_address *operands;
+} shim_step;
+
+struct shim_program { int count; shim_step *steps; };
+
+enum { SHIM_FLAGGED = 1 << 30, SHIM_STACK_BYTES = 8192 };
+
+/* These return 0, a dnnl_status_t or SHIM_FLAGGED. An `array` is the id() of an ndarray. */
+int shim_run(shim_program *program, uintptr_t *bases);
+int shim_run_arrays(shim_program *program, uintptr_t arena, int count, uintptr_t *arrays);
+int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c);
+uintptr_t shim_data(uintptr_t array);
+void shim_release(shim_kernel *kernel);
+int shim_thread_limit(void);

@@ -1,0 +1,46 @@
+"""Chains: links with the views that they read."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from .._ffi.programs import DENORMAL, INVALID
+from .._plan.views import View
+from ..algorithms import Link
+
+Chain = Sequence[tuple[Link, View | None]]
+
+ADD, SUB, MUL, DIV = Link("add"), Link("sub"), Link("mul"), Link("div")
+
+
+def operands_of(chain: Chain) -> list[View]:
+    return [view for _, view in chain if view is not None]
+
+
+def rebind(chain: Chain, views: Iterator[View] | Sequence[View]) -> Chain:
+    """The chain with the next of `views` in place of each operand."""
+    remaining = iter(views)
+    return [(link, None if view is None else next(remaining)) for link, view in chain]
+
+
+def map_operands(chain: Chain, change: Callable[[View], View]) -> Chain:
+    return rebind(chain, map(change, operands_of(chain)))
+
+
+def watch_for(chain: Chain) -> int:
+    """The flags that the CPU raises whenever oneDNN's kernels for this chain may be wrong.
+
+    They lose a NaN in a max, min or ordered comparison, or make one from an infinity. Each of those
+    instructions raises the invalid-operation flag, so checking costs no pass over the data.
+    """
+    rows = [link.row for link, _ in chain]
+    invalid = INVALID * any(not row.ieee for row in rows)
+    return invalid | DENORMAL * any(not row.denormals for row in rows)
+
+
+def as_post_ops(chain: Chain) -> tuple[list[Link], dict[str, View]]:
+    """The links, and their operands by argument name. A sum reads the destination."""
+    operands = {
+        f"post{index}": view
+        for index, (link, view) in enumerate(chain)
+        if view is not None and link.name != "sum"
+    }
+    return [link for link, _ in chain], operands

@@ -1,0 +1,158 @@
+"""Copies between layouts and dtypes."""
+
+import math
+
+import numpy as np
+
+from .._ffi.descs import MAX_NDIMS
+from .._ffi.kernels import Kernel, Spec
+from .._ffi.programs import INVALID, address_of
+from .._plan.blocked import is_whole, read_blocked, write_blocked
+from .._plan.builder import Builder, chunk_for
+from .._plan.views import View, simplify
+from ..arrays import Array, Shape
+from ..dtypes import BF16, F32, FLOATS, INTEGERS, NIBBLES, U8, DType, label
+from ..errors import UnimplementedError
+from ..reference.formulas import saturate
+
+_TILE_BYTES = 256 << 10
+_TILE_EDGE_BYTES = 512
+
+
+def assign(dst: Array, src: Array) -> None:
+    """NumPy's version of a reorder: to an integer dtype, it rounds to even and saturates."""
+    if (dst.dtype.kind in "iu" or dst.dtype in NIBBLES) and not np.can_cast(src.dtype, dst.dtype):
+        src = saturate(src, dst.dtype)
+    np.copyto(dst, src, casting="unsafe")
+
+
+def copy(b: Builder, dst: View, src: View) -> None:
+    """Bit-exact within one dtype; else as `assign`. `src` may broadcast."""
+    if dst.size == 0 or dst.dtype.itemsize == 0:
+        return
+    if dst.blocked or src.blocked:
+        _copy_blocked(b, dst, src)
+        return
+    dst, src = simplify([dst, src])
+    if dst.dtype == src.dtype:
+        dst, src = _as_words(dst, src)
+    if why := _obstacle(b, dst, src):
+        b.numpy(assign, [dst, src], "copy", why)
+        return
+    lanes = b.threads_for(dst.size * max(dst.dtype.itemsize, src.dtype.itemsize) / 40)
+    b.tiled(dst.shape, _chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
+
+
+def dense_copy(b: Builder, view: View, dtype: DType = F32) -> View:
+    """The view itself if it is dense and of this dtype, else a copy that is."""
+    if view.dtype == dtype and view.is_dense and not view.blocked:
+        return view
+    dense = b.temp(view.shape, dtype)
+    copy(b, dense, view)
+    return dense
+
+
+def _copy_blocked(b: Builder, dst: View, src: View) -> None:
+    """A reorder changes the blocking alone. Dtypes and odd strides change while all is plain."""
+    plain = [view for view in (dst, src) if not view.blocked]
+    direct = dst.dtype == src.dtype and all(view.transpose(view.order).is_dense for view in plain)
+    if direct and _reorder_as_given(b, dst, src):
+        return
+    if not plain or dst.dtype != src.dtype or not plain[0].is_dense:
+        staged = b.temp(dst.shape, (src if src.blocked else dst).dtype)
+        copy(b, staged, src)
+        copy(b, dst, staged)
+        return
+    desc = dst.blocked or src.blocked
+    assert desc is not None
+
+    def move(dst_array: Array, src_array: Array) -> None:
+        if dst.blocked:
+            write_blocked(address_of(dst_array), desc, src_array)
+        else:
+            dst_array[...] = read_blocked(address_of(src_array), desc)
+
+    b.numpy(move, [dst, src], "copy", "oneDNN has no reliable reorder for this layout")
+
+
+def _reorder_as_given(b: Builder, dst: View, src: View) -> bool:
+    if dst.dtype not in FLOATS + INTEGERS or not all(is_whole(v.desc) for v in (dst, src)):
+        return False
+    threads = b.threads_for(dst.size / 8)
+    try:
+        kernel = Kernel(Spec("reorder", (("src", src.desc), ("dst", dst.desc)), threads=threads))
+    except UnimplementedError:
+        return False
+    b.kernel(kernel, [src, dst])
+    return True
+
+
+def _as_words(dst: View, src: View) -> list[View]:
+    """Both views in a type that oneDNN moves bit for bit. Its f16 reorder alters some NaNs."""
+    size = dst.dtype.itemsize
+    word = next(dtype for dtype in (F32, BF16, U8) if size % dtype.itemsize == 0)
+    split = [
+        view.laid_out((*view.shape, size // word.itemsize), (*view.strides, word.itemsize))
+        for view in (dst, src)
+    ]
+    return simplify([view._replace(dtype=word) for view in split])
+
+
+def _obstacle(b: Builder, dst: View, src: View) -> str:
+    for view in (dst, src):
+        if view.dtype not in FLOATS + INTEGERS:
+            return f"oneDNN has no fast conversion for {label(view.dtype)}"
+        if not view.is_describable:
+            return "oneDNN takes no negative, overlapping or fractional strides"
+    if b.careful and _may_lose_nan(dst, src):
+        return "oneDNN turns NaN into an integer"
+    return ""
+
+
+def _may_lose_nan(dst: View, src: View) -> bool:
+    return dst.dtype in INTEGERS and src.dtype in FLOATS
+
+
+def _chunk(dst: View, src: View, lanes: int) -> Shape:
+    """For a transposition, a tile that is long in the inner axis of both sides."""
+    shape, itemsize = dst.shape, dst.dtype.itemsize
+    moving = [axis for axis in src.order if src.strides[axis]]
+    if not moving or moving == sorted(moving):
+        return chunk_for(shape, 4 * _TILE_BYTES // itemsize, lanes)
+    room = min(_TILE_BYTES // itemsize, -(-dst.size // lanes))
+    chunk = [1] * len(shape)
+
+    def grow(axes: list[int], run: int) -> None:
+        for axis in reversed(axes):
+            most = max(1, min(run, room * chunk[axis] // math.prod(chunk)))
+            pieces = -(-shape[axis] // most)
+            even = -(-shape[axis] // pieces)
+            chunk[axis] = max(
+                chunk[axis], min(shape[axis], even if even < 16 else -even // 16 * -16)
+            )
+            run //= shape[axis]
+
+    grow(moving, _TILE_EDGE_BYTES // itemsize)
+    grow(list(range(len(shape))), room)
+    return tuple(chunk)
+
+
+def _copy_tile(b: Builder, dst: View, src: View) -> None:
+    dst, src = simplify([dst, src])
+    if dst.ndim <= MAX_NDIMS:
+        # With the inner axis first, oneDNN passes over its plain C++ row copy for a JIT kernel.
+        backwards = range(dst.ndim)[::-1]
+        views = {"src": src.transpose(backwards), "dst": dst.transpose(backwards)}
+        if b.try_kernel("reorder", views, watch=INVALID * _may_lose_nan(dst, src)):
+            return
+        if src.dtype == dst.dtype and src.is_dense and dst.is_dense:
+            _copy_bytes(b, dst, src)
+            return
+    b.numpy(assign, [dst, src], "copy", "oneDNN has only a reference kernel for this")
+
+
+def _copy_bytes(b: Builder, dst: View, src: View) -> None:
+    count, odd = divmod(dst.size * dst.dtype.itemsize, 2)
+    halves = [View.dense(view.slot, (count,), BF16, view.offset) for view in (src, dst)]
+    if odd or not b.try_kernel("reorder", dict(zip(("src", "dst"), halves))):
+        b.numpy(assign, [dst, src], "copy", "oneDNN has no JIT kernel for a plain copy")

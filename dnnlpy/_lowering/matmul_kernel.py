@@ -1,0 +1,142 @@
+"""The matmul primitive itself, in the forms that it gets right and runs fast."""
+
+from functools import cache
+
+from .._ffi.features import has_vnni
+from .._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
+from .._ffi.programs import INVALID
+from .._plan.builder import Builder
+from .._plan.views import View
+from ..dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
+from .chains import ADD, SUB, Chain, as_post_ops, operands_of, watch_for
+from .elementwise import elementwise
+from .product import Factor, Product
+
+
+@cache
+def is_fast(dtype: DType) -> bool:
+    """Whether this CPU multiplies the dtype natively, and exactly if it is an integer."""
+    if dtype in BYTES:
+        return has_vnni()
+    square = View.dense(0, (64, 64), dtype).desc
+    kernel = fast_kernel(Spec("matmul", tuple((n, square) for n in ("src", "weights", "dst"))))
+    return dtype == F32 or (kernel is not None and _is_brgemm(kernel))
+
+
+def _is_brgemm(kernel: Kernel) -> bool:
+    return kernel.impl.startswith("brg")
+
+
+def operand_dtypes(p: Product) -> tuple[DType, DType]:
+    """The dtypes in which the kernel takes the two factors. Anything awkward is widened."""
+    left, right = p.left.view.dtype, p.right.view.dtype
+    if right == S8 and left in BYTES and is_fast(S8) and all(map(_is_shifted_evenly, p[1:3])):
+        return left, right
+    narrow = right in (BF16, F16) and left == right and is_fast(right)
+    return (right, right) if narrow and not p.left.before and not p.right.before else (F32, F32)
+
+
+def _is_shifted_evenly(factor: Factor) -> bool:
+    return all(
+        link == SUB and view is not None and view.dtype == S32 and not any(view.strides)
+        for link, view in factor.before
+    )
+
+
+def multiply(b: Builder, p: Product) -> bool:
+    """Add the kernel, with as much of `after` as it can fuse, and then the rest. False if slow."""
+    dense = View.dense(0, p.dst.shape, F32)
+    for count in dict.fromkeys((0 if b.careful else _fusable(p), 0)):
+        head, rest = p.after[:count], p.after[count:]
+        if can_hold_partial(p.dst, rest) or not (rest or (b.careful and p.dst.dtype in BYTES)):
+            if found := _find(b, p._replace(after=head)):
+                b.kernel(*found)
+                if rest:
+                    elementwise(b, p.dst, p.dst, rest)
+                return True
+        accumulates = any(link.name == "sum" for link, _ in head)
+        if not accumulates and _find(b, p._replace(dst=dense, after=head)):
+            partial = b.temp(p.dst.shape)
+            multiply(b, p._replace(dst=partial, after=head))
+            elementwise(b, p.dst, partial, rest)
+            return True
+    return False
+
+
+def can_hold_partial(dst: View, rest: Chain) -> bool:
+    """Whether dst may hold the result so far while `rest` is still to run."""
+    return dst.dtype == F32 and not any(view.aliases(dst) for view in operands_of(rest))
+
+
+def _fusable(p: Product) -> int:
+    """How many leading links can be post-ops."""
+    for index, (link, view) in enumerate(p.after[:MAX_POST_OPS]):
+        if link.swapped or not link.row.in_onednn:
+            return index
+        if link.name == "sum":
+            first = all(earlier.name != "sum" for earlier, _ in p.after[:index])
+            if not (view and view.aliases(p.dst) and first):
+                return index
+        elif view is not None and (view.aliases(p.dst) or not _is_post_operand(view, p.dst)):
+            return index
+    return min(len(p.after), MAX_POST_OPS)
+
+
+def _is_post_operand(view: View, dst: View) -> bool:
+    """Any other form falls to a reference kernel, or is read at the wrong offsets."""
+    own = view.unbroadcast()
+    if not own.is_dense or own.dtype not in (F32, BF16):
+        return False
+    if own.size == 1 or not dst.is_dense:
+        return own.size == 1
+    *batch, m, n = dst.shape
+    forms = [dst.shape, (*[1] * len(batch), 1, n)]
+    if not batch:
+        forms.append((m, 1))
+    elif len(batch) == 2 and 1 not in dst.shape:
+        forms.append((batch[0], 1, 1, n))  # an attention mask
+    return own.shape in forms
+
+
+def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
+    after, rank = p.after, p.dst.ndim
+    views = {"src": p.left.view, "weights": p.right.view, "dst": p.dst}
+    link, first = after[0] if after else (None, None)
+    if link == ADD and first and first.dtype == F32 and first.unbroadcast().size == first.shape[-1]:
+        if not any(first.strides[:-1]):
+            views["bias"], after = first, after[1:]
+    post_ops, post_views = as_post_ops(after)
+    views = {name: _own(view) for name, view in {**views, **post_views}.items()}
+    if rank == 2 and any(views[name].shape[0] > 1 == views[name].shape[1] for name in post_views):
+        views = {name: _batched(view) for name, view in views.items()}  # a column needs rank 3
+    shifts = {
+        f"{name}_zero_point": view.laid_out((1,), (4,))
+        for name, factor in (("src", p.left), ("weights", p.right))
+        for view in factor.views()[1:]
+    }
+    views |= shifts
+    spec = Spec(
+        "matmul",
+        tuple((name, view.desc) for name, view in views.items()),
+        post_ops=tuple(post_ops),
+        masks=tuple((name, 0, ()) for name in shifts),
+        fpmath=p.fpmath,
+        threads=b.threads_for(p.nanoseconds),
+    )
+    kernel = fast_kernel(spec)
+    # The gemm kernels run post-ops as a second pass, and round or saturate 8-bit sums.
+    if kernel is None or (not _is_brgemm(kernel) and (p.after or p.right.view.dtype != F32)):
+        return None
+    may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
+    return kernel, list(views.values()), watch_for(p.after) | INVALID * may_lose_nan
+
+
+def _own(view: View) -> View:
+    return view if view.blocked else view.unbroadcast()
+
+
+def _batched(view: View) -> View:
+    batched = view.expand_dims(0)
+    return (
+        batched._replace(blocked=view.blocked.reshape(batched.shape)) if view.blocked else batched
+    )

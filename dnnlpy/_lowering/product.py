@@ -1,0 +1,104 @@
+"""The description of a matrix product, and the ways to view it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .._plan.builder import Builder
+from .._plan.views import View
+from ..arrays import Shape
+from .chains import Chain, map_operands, operands_of, rebind
+
+
+class Factor(NamedTuple):
+    """An operand that stands for before(view): its zero point subtracted, then its scale applied."""
+
+    view: View
+    before: Chain = ()
+
+    def map(self, change: Callable[[View], View]) -> "Factor":
+        return Factor(change(self.view), map_operands(self.before, change))
+
+    def views(self) -> list[View]:
+        return [self.view, *operands_of(self.before)]
+
+
+class Product(NamedTuple):
+    """dst = after(left @ right)."""
+
+    dst: View
+    left: Factor
+    right: Factor
+    after: Chain = ()
+    fpmath: str = "strict"
+
+    @property
+    def batch(self) -> Shape:
+        return self.dst.shape[:-2]
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """M, N and K."""
+        return self.dst.shape[-2], self.dst.shape[-1], self.left.view.shape[-1]
+
+    @property
+    def nanoseconds(self) -> float:
+        """Roughly, on one thread: the arithmetic, or the reading if that takes longer."""
+        m, n, k = self.sizes
+        itemsize = self.right.view.dtype.itemsize
+        arithmetic = m * max(n, 16) * k * min(itemsize, 4) / 500
+        reading = ((m + n) * k * itemsize + m * n * 4) / 80
+        return math.prod(self.batch) * (max(arithmetic, reading) + 40)
+
+    def broadcast(self) -> "Product":
+        """With every view at the rank and batch shape of dst."""
+
+        def spread(factor: Factor) -> Factor:
+            shape = (*self.batch, *factor.view.shape[-2:])
+            return factor.map(lambda view: view if view.blocked else view.broadcast_to(shape))
+
+        dst = self.dst.broadcast_to(self.dst.shape)
+        after = map_operands(self.after, lambda view: view.broadcast_to(dst.shape))
+        return Product(dst, spread(self.left), spread(self.right), after, self.fpmath)
+
+    def transposed(self) -> "Product":
+        """The same product, as right.T @ left.T."""
+
+        def flip(view: View) -> View:
+            return view.mT
+
+        left, right = self.right.map(flip), self.left.map(flip)
+        return Product(self.dst.mT, left, right, map_operands(self.after, flip), self.fpmath)
+
+    def views(self) -> list[View]:
+        return [self.dst, *self.left.views(), *self.right.views(), *operands_of(self.after)]
+
+    def rebound(self, views: Sequence[View]) -> "Product":
+        """The inverse of `views`."""
+        rest = iter(views)
+        dst = next(rest)
+        left = Factor(next(rest), rebind(self.left.before, rest))
+        right = Factor(next(rest), rebind(self.right.before, rest))
+        return Product(dst, left, right, rebind(self.after, rest), self.fpmath)
+
+    def tiled(
+        self, b: Builder, chunk: Shape, body: Callable[[Builder, "Product"], None], lanes: int = 1
+    ) -> None:
+        """Run `body` on each part of size `chunk`, which is over the batch axes, M, N and K."""
+        rank = len(self.batch)
+        m, n, k = rank, rank + 1, rank + 2
+
+        def follow(view: View, *matrix: int) -> Sequence[int | None]:
+            return [None] * view.ndim if view.blocked else [*range(rank), *matrix]
+
+        axes = [
+            follow(self.dst, m, n),
+            *(follow(view, m, k) for view in self.left.views()),
+            *(follow(view, k, n) for view in self.right.views()),
+            *(follow(view, m, n) for view in operands_of(self.after)),
+        ]
+
+        def on_tile(b: Builder, *views: View) -> None:
+            body(b, self.rebound(views))
+
+        b.tiled((*self.batch, *self.sizes), chunk, self.views(), on_tile, lanes, axes)

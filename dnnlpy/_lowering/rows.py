@@ -1,0 +1,235 @@
+"""Softmax, layer norm and reductions, which all work on whole rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from .._ffi.programs import INVALID, OVERFLOW
+from .._plan.builder import Body, Builder, chunk_for
+from .._plan.views import View, merge_axes
+from ..algorithms import Link
+from ..arrays import Array
+from ..dtypes import F32, F64, FLOATS, S32
+from ..reference import formulas
+from .chains import ADD, DIV, MUL, SUB, Chain, map_operands, operands_of, rebind
+from .copying import assign, copy, dense_copy
+from .elementwise import TILE, elementwise
+
+# oneDNN adds a row's values one after another in float32, so longer rows go in stages.
+_LONGEST_SUM = 4096
+_LONGEST_ROW = 1 << 16
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+
+def for_rows(
+    b: Builder,
+    views: Sequence[View],
+    body: Body,
+    cost: float,
+    shared: Sequence[View] = (),
+    elements: int = TILE,
+) -> None:
+    """Run `body` on tiles of whole rows. The views agree in all axes but the last."""
+    order = [axis for axis in views[0].order if axis != views[0].ndim - 1]
+    views = merge_axes([view.transpose([*order, -1]) for view in views], keep=1)
+    outer, length = views[0].shape[:-1], max(view.shape[-1] for view in views)
+    lanes = b.threads_for(math.prod(outer) * (length * cost + 10))
+    # A gather across rows should read whole cache lines.
+    fewest = 1 if all(v.strides[-1] in (0, v.dtype.itemsize) for v in views) else 16
+    chunk = chunk_for(outer, max(elements // length, fewest), lanes)
+    axes = [(*range(len(outer)), None)] * len(views) + [(None,) * view.ndim for view in shared]
+    b.tiled(outer, chunk, [*views, *shared], body, lanes, axes)
+
+
+def _matrix(view: View) -> View:
+    return view.regroup((math.prod(view.shape[:-1]), view.shape[-1]))
+
+
+def _normalize(
+    b: Builder,
+    dst: View,
+    src: View,
+    attempt: Callable[[Builder, dict[str, View]], bool],
+    formula: Callable[..., Array],
+    shared: dict[str, View],
+    cost: float,
+) -> None:
+    """Run a row kernel by `attempt`. `formula` redoes the rows that it may have got wrong."""
+
+    def repair(result: Array, x: Array, *rest: Array) -> None:
+        wrong = ~(np.abs(x) < 1e16).all(-1)  # NaN, infinite, or large enough to overflow a sum
+        wrong |= ~np.isfinite(result).all(-1)
+        result[wrong] = formula(x[wrong].astype(F64), **dict(zip(shared, rest)))
+
+    def tile(b: Builder, dst: View, src: View, *rest: View) -> None:
+        def run(dst: View, src: View) -> bool:
+            return attempt(b, {"src": _matrix(src), "dst": _matrix(dst), **dict(zip(shared, rest))})
+
+        direct = dst.is_dense and not b.careful
+        if direct and src.is_dense and src.dtype == dst.dtype in FLOATS and run(dst, src):
+            return
+        src = dense_copy(b, src)
+        result = dst if direct and dst.dtype == F32 else b.temp(dst.shape)
+        views = [_matrix(result), _matrix(src), *rest]
+        if not run(result, src):
+            why = "oneDNN has only a reference kernel for this"
+            b.numpy(partial(_by_formula, formula, shared), views, "rows", why)
+        elif b.careful:
+            b.numpy(repair, views, "repair", "oneDNN mishandles rows with special values")
+        if result is not dst:
+            copy(b, dst, result)
+
+    direct = dst.is_dense and src.is_dense and dst.dtype == src.dtype == F32 and not b.careful
+    for_rows(b, [dst, src], tile, cost, list(shared.values()), 8 * TILE if direct else TILE)
+
+
+def _by_formula(
+    formula: Callable[..., Array], names: dict[str, View], dst: Array, x: Array, *rest: Array
+) -> None:
+    assign(dst, formula(x.astype(F64), **dict(zip(names, rest))))
+
+
+def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> None:
+    if dst.size == 0:
+        return
+    last = [*(a for a in range(dst.ndim) if a != axis), axis]
+    dst, src = dst.transpose(last), src.transpose(last)
+    if dst.shape[-1] > _LONGEST_ROW:
+        shifted: Chain = [(SUB, reduce_rows(b, src, "max"))]
+        exponent = [*shifted, (Link("exp"), None)]
+        total = reduce_rows(b, src, "sum", exponent)
+        if log:
+            elementwise(b, total, total, [(Link("log"), None)])
+        elementwise(b, dst, src, [*shifted, (SUB, total)] if log else [*exponent, (DIV, total)])
+        return
+
+    def attempt(b: Builder, views: dict[str, View]) -> bool:
+        return b.try_kernel(
+            "softmax_forward", views, "log" if log else "accurate", 1, watch=INVALID
+        )
+
+    _normalize(b, dst, src, attempt, partial(formulas.softmax, axis=-1, log=log), {}, 0.4)
+
+
+def layer_norm(
+    b: Builder, dst: View, src: View, scale: View | None, shift: View | None, eps: float
+) -> None:
+    if dst.size == 0:
+        return
+    length = dst.shape[-1]
+    given = {name: view for name, view in (("scale", scale), ("shift", shift)) if view is not None}
+    shared = {name: dense_copy(b, view.broadcast_to((length,))) for name, view in given.items()}
+    formula = partial(formulas.layer_norm, scale=None, shift=None, eps=eps)
+    if length <= _LONGEST_ROW:
+
+        def attempt(b: Builder, views: dict[str, View]) -> bool:
+            return b.try_kernel("layer_normalization_forward", views, eps, watch=INVALID | OVERFLOW)
+
+        _normalize(b, dst, src, attempt, formula, shared, 0.15)
+    elif b.careful:
+        why = "the variance may overflow float32"
+        b.numpy(partial(_by_formula, formula, shared), [dst, src, *shared.values()], "rows", why)
+    else:
+        # Centred on one of its own values, a row sums accurately however large its mean is.
+        centred: Chain = [(SUB, dense_copy(b, src.narrow(-1, 0, 1)))]
+        mean = reduce_rows(b, src, "sum", centred)
+        elementwise(b, mean, mean, [(Link("linear", 1 / length), None)])
+        centred = [*centred, (SUB, mean)]
+        spread = reduce_rows(b, src, "sum", [*centred, (Link("square"), None)])
+        # The product of zero and an overflowed variance raises the flag that relu watches.
+        checked = [(Link("linear", 0), None), (Link("relu"), None), (ADD, spread)]
+        root = [(Link("linear", 1 / length, eps), None), (Link("sqrt"), None)]
+        elementwise(b, spread, spread, [*checked, *root])
+        affine = [(MUL if name == "scale" else ADD, view) for name, view in shared.items()]
+        elementwise(b, dst, src, [*centred, (DIV, spread), *affine])
+
+
+def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> View:
+    """The max, min, sum or mul of each row of before(src), as a new float32 column."""
+    before = map_operands(before, lambda view: view.broadcast_to(src.shape))
+    *outer, length = src.shape
+    pieces, tail = divmod(length, _LONGEST_SUM)
+    parts = b.temp((*outer, pieces + (tail > 0)))
+
+    def split(view: View) -> View:
+        return view.narrow(-1, 0, length - tail).regroup((*outer, pieces, _LONGEST_SUM))
+
+    def rest(view: View) -> View:
+        return view.narrow(-1, length - tail, tail)
+
+    def tile(b: Builder, dst: View, src: View, *operands: View) -> None:
+        if before:
+            src, raw = b.temp(src.shape), src
+            elementwise(b, src, raw, rebind(before, operands))
+        src = dense_copy(b, src)
+        if src.shape[-1] == 1:  # oneDNN refuses to reduce nothing
+            copy(b, dst, src)
+            return
+        result = dst if dst.is_dense else b.temp(dst.shape)
+        views = {"src": _matrix(src), "dst": _matrix(result)}
+        watch = INVALID * (algorithm in ("max", "min"))
+        if (b.careful and watch) or not b.try_kernel(
+            "reduction", views, algorithm, 0, 0, watch=watch
+        ):
+            why = "oneDNN's max and min drop NaN"
+            b.numpy(partial(_reduce_by_numpy, algorithm), [result, src], algorithm, why)
+        if result is not dst:
+            copy(b, dst, result)
+
+    inputs = [src, *operands_of(before)]
+    if pieces:
+        for_rows(b, [parts.narrow(-1, 0, pieces).expand_dims(-1), *map(split, inputs)], tile, 0.1)
+    if tail:
+        for_rows(b, [parts.narrow(-1, pieces, 1), *map(rest, inputs)], tile, 0.1)
+    return parts if parts.shape[-1] == 1 else reduce_rows(b, parts, algorithm)
+
+
+def _reduce_by_numpy(algorithm: str, dst: Array, src: Array) -> None:
+    dst[...] = formulas.reduction(algorithm, src, (-1,), 0, 0)
+
+
+def reduction(b: Builder, dst: View, src: View, algorithm: str, p: float, eps: float) -> None:
+    """Reduce over the axes on which dst has size 1."""
+    if dst.size == 0:
+        return
+    axes = tuple(axis for axis in range(dst.ndim) if dst.shape[axis] != src.shape[axis])
+
+    def by_formula(dst: Array, src: Array) -> None:
+        assign(dst, formulas.reduction(algorithm, src.astype(F64), axes, p, eps))
+
+    if src.size == 0 or dst.dtype == S32:
+        b.numpy(by_formula, [dst, src], algorithm, "oneDNN is not exact, or has nothing to reduce")
+        return
+    kind, before, after = algorithm, [], []
+    if algorithm == "mean":
+        kind, after = "sum", [Link("linear", dst.size / src.size)]
+    elif algorithm.startswith("norm_lp"):
+        kind, before = "sum", [Link("abs"), Link("pow", 1, p)]
+        after = [
+            Link("clip", eps, math.inf) if algorithm.endswith("max") else Link("linear", 1, eps)
+        ]
+        after += [Link("pow", 1, 1 / p)] * ("power_p" not in algorithm)
+    kept = [axis for axis in range(dst.ndim) if axis not in axes]
+    value = src.transpose([*kept, *axes]).expand_dims(-1)
+    while value.ndim > len(kept):
+        inner = next(
+            n for n in range(len(kept), value.ndim) if value.reshape((*value.shape[:n], -1))
+        )
+        rows = value.regroup((*value.shape[:inner], -1))
+        value = reduce_rows(b, rows, kind, [(link, None) for link in before]).regroup(
+            rows.shape[:-1]
+        )
+        before = []
+    value = value.regroup(dst.shape)
+    if kind in ("max", "min"):
+
+        def beyond_the_start(value: Array, src: Array) -> None:
+            if (np.abs(value) == _FLOAT_MAX).any():
+                by_formula(value, src)
+
+        b.numpy(
+            beyond_the_start, [value, src], "check", "oneDNN starts from the largest finite value"
+        )
+    elementwise(b, dst, value, [(link, None) for link in after])

@@ -1,0 +1,1 @@
+"""Plans: lists of kernel, loop and NumPy steps over views, with their memory and their cache."""

@@ -1,0 +1,92 @@
+"""Aligned memory for results and for the work inside a call."""
+
+import math
+import sys
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from .._ffi.programs import address_of
+from ..arrays import Array, Shape
+from ..dtypes import U8, DType
+from ..errors import OutOfMemoryError
+from .views import View
+
+ALIGNMENT = 64
+_ALIGN_FROM = 32 << 10  # below this, aligning a result costs more than it gains
+# From this size malloc returns memory to the system, and page faults double an operation's time.
+_RECYCLE_FROM = 4 << 20
+_RECYCLE_UP_TO = 128 << 20
+_KEEP_ARENAS_UP_TO = 64 << 20
+
+_recent: list[Array] = []
+_idle_arenas: deque[tuple[int, int, Array]] = deque(maxlen=4)
+
+
+def round_up(count: int, multiple: int = ALIGNMENT) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _block(nbytes: int) -> Array:
+    try:
+        return np.empty(nbytes + ALIGNMENT, U8)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
+
+
+def _recycled_block(nbytes: int) -> Array:
+    """A recent block if every array on it has died, else a new one."""
+    for index in range(len(_recent)):
+        # Once we hold the block, no other thread finds it unshared.
+        held = _recent[index : index + 1]
+        # Views refer to their block. The three references are the two lists' and the argument.
+        if (
+            held
+            and sys.getrefcount(held[0]) == 3
+            and nbytes <= len(held[0]) - ALIGNMENT < 2 * nbytes
+        ):
+            return held[0]
+    block = _block(nbytes)
+    _recent[:] = [*_recent[-1:], block]
+    return block
+
+
+def allocate(
+    shape: Shape, dtype: DType, strides: Shape | None = None, recycle: bool = True
+) -> Array:
+    """A fresh array that starts on a cache line. `strides` must leave no gaps."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    recycle = recycle and _RECYCLE_FROM <= nbytes <= _RECYCLE_UP_TO
+    block = _recycled_block(nbytes) if recycle else _block(nbytes)
+    return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT, strides)
+
+
+def allocator(view: View) -> Callable[[], Array]:
+    """The quickest way to make fresh arrays of a gapless layout."""
+    if view.is_dense and view.size * view.dtype.itemsize < _ALIGN_FROM:
+        return partial(np.empty, view.shape, view.dtype)
+    return partial(allocate, view.shape, view.dtype, view.strides)
+
+
+def take_arena(nbytes: int) -> tuple[int, int, Array]:
+    """Working memory that no other call is using: its address, size and owner."""
+    try:
+        arena = _idle_arenas.pop()
+        if arena[1] >= nbytes:
+            return arena
+    except IndexError:
+        pass
+    block = _block(nbytes)
+    return round_up(address_of(block)), nbytes, block
+
+
+def return_arena(arena: tuple[int, int, Array]) -> None:
+    if arena[1] <= _KEEP_ARENAS_UP_TO:
+        _idle_arenas.append(arena)
+
+
+def release_buffers() -> None:
+    _recent.clear()
+    _idle_arenas.clear()

@@ -1,0 +1,167 @@
+"""Collects the steps of a plan, and cuts work into tiles."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._ffi.kernels import Kernel, Spec, fast_kernel
+from .._ffi.programs import address_of
+from ..algorithms import Link
+from ..arrays import Array, Shape
+from ..dtypes import F32, U8, DType
+from .buffers import round_up
+from .steps import KernelStep, LoopStep, NumpyStep, Plan, Step
+from .views import ABSOLUTE, ARENA, View, dense_strides
+
+# A thread must get about this many nanoseconds of work to repay waking it.
+_NANOSECONDS_A_THREAD = 4000
+
+Body = Callable[..., None]  # takes a Builder and one view for each operand of the loop
+Axes = Sequence[int | None]  # the grid axis that each axis of a view follows
+
+
+class Builder:
+    """A plan in the making.
+
+    A fast plan watches the CPU's floating-point flags around each kernel that mishandles special
+    values, and stops if one is raised. The careful plan for the same call then repairs them.
+    """
+
+    def __init__(self, threads: int, careful: bool) -> None:
+        self.threads = threads
+        self.careful = careful
+        self._steps: list[Step] = []
+        self._constants: list[Array] = []
+        self._top = self._peak = 0
+        self._scales = False
+
+    def finish(self) -> Plan:
+        return Plan(self._steps, self._peak, self._constants, self._scales)
+
+    def threads_for(self, nanoseconds: float) -> int:
+        """The threads for work that takes about this long on one."""
+        wanted = int(nanoseconds // _NANOSECONDS_A_THREAD)
+        self._scales |= wanted > 1
+        return max(1, min(wanted, self.threads))
+
+    def _borrow(self, nbytes: int) -> View:
+        """Arena memory for one step only."""
+        self._peak = max(self._peak, self._top + round_up(nbytes))
+        return View.dense(ARENA, (nbytes,), U8, self._top)
+
+    def temp(self, shape: Shape, dtype: DType = F32, order: Shape | None = None) -> View:
+        nbytes = round_up(math.prod(shape) * dtype.itemsize)
+        offset = self._borrow(nbytes).offset
+        self._top += nbytes
+        return View(ARENA, offset, shape, dense_strides(shape, dtype.itemsize, order), dtype)
+
+    def constant(self, value: Array | float) -> View:
+        array = value if isinstance(value, np.ndarray) else np.array(value, F32)
+        self._constants.append(array)
+        return View.of(array, ABSOLUTE)._replace(offset=address_of(array))
+
+    def try_kernel(
+        self,
+        kind: str,
+        views: dict[str, View],
+        *settings: Any,
+        post_ops: Sequence[Link] = (),
+        watch: int = 0,
+        why: str = "",
+        **options: Any,
+    ) -> bool:
+        """Add a step if oneDNN has a fast kernel for exactly these views."""
+        descs = tuple((name, view.desc) for name, view in views.items())
+        kernel = fast_kernel(Spec(kind, descs, settings, tuple(post_ops), **options))
+        if kernel:
+            self.kernel(kernel, list(views.values()), watch, why)
+        return kernel is not None
+
+    def kernel(self, kernel: Kernel, views: Sequence[View], watch: int = 0, why: str = "") -> None:
+        scratchpad = [self._borrow(kernel.scratchpad.size)] if kernel.scratchpad.size else []
+        watch = 0 if self.careful else watch
+        self._steps.append(KernelStep(kernel, (*views, *scratchpad), watch, why))
+
+    def numpy(
+        self, function: Callable[..., Any], views: Sequence[View], what: str, why: str
+    ) -> None:
+        """Add a step that calls `function` on ndarrays of the views, the destination first."""
+        self._steps.append(NumpyStep(function, tuple(views), what, why))
+
+    def include(self, plan: Plan, views: Sequence[View], title: str) -> None:
+        """Add a finished plan, with the views as its operands."""
+        self._scales |= plan.scales
+        shifts = np.zeros((1, len(views) + 1), np.int64)
+        operands = (self._borrow(plan.arena_bytes), *views)
+        self._steps.append(LoopStep([plan], np.zeros(1, np.intp), shifts, operands, 1, title))
+
+    def tiled(
+        self,
+        grid: Shape,
+        chunk: Shape,
+        views: Sequence[View],
+        body: Body,
+        lanes: int = 1,
+        axes: Sequence[Axes] | None = None,
+    ) -> None:
+        """Run `body` on each `chunk` of `grid`: on one thread each if there are several lanes."""
+        counts = [-(-size // part) for size, part in zip(grid, chunk)]
+        tiles = math.prod(counts)
+        if tiles == 1:
+            body(self, *views)
+            return
+        follows = axes or [range(len(grid))] * len(views)
+        operands = [(view, tuple(followed)) for view, followed in zip(views, follows)]
+        lanes = min(lanes, tiles)
+        # Each axis has tiles of full size, then perhaps a smaller one.
+        sizes = [[min(p, n)] + [n % p] * (n > p and n % p > 0) for n, p in zip(grid, chunk)]
+
+        def lower(tile: Shape) -> Plan:
+            inner = Builder(self.threads if lanes == 1 else 1, self.careful)
+            parts = []
+            for view, followed in operands:
+                slot = operands.index((view, followed)) + 1  # so that aliases stay aliases
+                shape = tuple(n if g is None else tile[g] for n, g in zip(view.shape, followed))
+                parts.append(view._replace(slot=slot, offset=0, shape=shape))
+            body(inner, *parts)
+            self._scales |= inner._scales
+            return inner.finish()
+
+        bodies = [lower(tile) for tile in itertools.product(*sizes)]
+        if not all(plan.is_native for plan in bodies) and lanes > 1:
+            lanes = 1  # Python runs the loop, so the kernels get the threads
+            bodies = [lower(tile) for tile in itertools.product(*sizes)]
+
+        which = np.zeros(tiles, np.intp)
+        shifts = np.zeros((tiles, len(views) + 1), np.int64)
+        inner_tiles = tiles
+        for axis, count in enumerate(counts):
+            if count > 1:
+                inner_tiles //= count
+                index = np.arange(tiles) // inner_tiles % count
+                advance = [
+                    sum(stride for stride, g in zip(view.strides, followed) if g == axis)
+                    for view, followed in zip(views, follows)
+                ]
+                shifts[:, 1:] += np.outer(index * chunk[axis], advance)
+                if len(sizes[axis]) == 2:
+                    which = 2 * which + (index == count - 1)
+        arenas = self._borrow(lanes * max(plan.arena_bytes for plan in bodies))
+        self._steps.append(LoopStep(bodies, which, shifts, (arenas, *views), lanes))
+
+
+def chunk_for(shape: Shape, elements: int, lanes: int = 1) -> Shape:
+    """A tile of whole inner axes and about `elements` at most, in a number that suits the lanes."""
+    total = math.prod(shape)
+    tiles = round_up(-(-total // max(elements, 1)), lanes)
+    room, chunk = -(-total // tiles), []
+    for size in reversed(shape):
+        part = -(-size // -(-size // max(room, 1)))
+        if not chunk and 64 < part < size:
+            part = min(round_up(part, 16), size)  # so that every tile starts on a cache line
+        chunk.append(part)
+        room = -(-room // size) if part == size else 1
+    return tuple(reversed(chunk))

@@ -1,0 +1,189 @@
+"""Views: where an operand lies, relative to a base pointer that comes with each call."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._ffi.descs import Desc, with_strides
+from .._ffi.programs import array_at
+from ..arrays import Array, Shape
+from ..dtypes import DType, label
+
+ARENA, ABSOLUTE = 0, -1  # slots; a call's operands are numbered from 1
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
+    """Gapless strides. `order` lists the axes from outermost to innermost."""
+    strides, step = [0] * len(shape), itemsize
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def tame_strides(shape: Shape, strides: Shape) -> Shape:
+    """Element strides with dense ones on size-1 axes. Odd ones there make kernels go wrong."""
+    tamed, reach = list(strides), 1
+    for axis in reversed(range(len(shape))):
+        if shape[axis] == 1:
+            tamed[axis] = reach
+        reach = max(reach, tamed[axis] * shape[axis])
+    return tuple(tamed)
+
+
+class View(NamedTuple):
+    slot: int
+    offset: int
+    shape: Shape
+    strides: Shape  # in bytes, as NumPy's
+    dtype: DType
+    blocked: Desc | None = None  # if set, this gives the layout, and the strides mean nothing
+
+    @classmethod
+    def of(cls, array: Array, slot: int) -> "View":
+        return cls(slot, 0, array.shape, array.strides, array.dtype)
+
+    @classmethod
+    def dense(cls, slot: int, shape: Shape, dtype: DType, offset: int = 0) -> "View":
+        return cls(slot, offset, shape, dense_strides(shape, dtype.itemsize), dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        """Row-major, without gaps."""
+        wanted = dense_strides(self.shape, self.dtype.itemsize)
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted))
+
+    @property
+    def is_describable(self) -> bool:
+        """Whether oneDNN takes these strides: whole elements, forward, and not overlapping."""
+        reach = itemsize = self.dtype.itemsize
+        for stride, size in sorted(zip(self.strides, self.shape)):
+            if size > 1 and stride:
+                if stride < reach or stride % itemsize:
+                    return False
+                reach = stride * size
+        return True
+
+    @property
+    def order(self) -> Shape:
+        """The axes from outermost in memory to innermost."""
+        return tuple(sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis])))
+
+    @property
+    def desc(self) -> Desc:
+        if self.blocked is not None:
+            return self.blocked
+        strides = tuple(stride // self.dtype.itemsize for stride in self.strides)
+        return with_strides(
+            self.shape or (1,), self.dtype, tame_strides(self.shape, strides) or (1,)
+        )
+
+    def aliases(self, other: "View") -> bool:
+        """Whether the two are one operand. No other overlap reaches a lowering."""
+        return self[:2] == other[:2]
+
+    def laid_out(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
+        return View(self.slot, self.offset, tuple(shape), tuple(strides), self.dtype)
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
+        return self.laid_out(shape, [0] * (len(shape) - self.ndim) + own)
+
+    def unbroadcast(self) -> "View":
+        """With size 1 on each axis that only repeats."""
+        sizes = [size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides)]
+        return self.laid_out(sizes, self.strides)
+
+    def transpose(self, axes: Sequence[int]) -> "View":
+        return self.laid_out([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+
+    @property
+    def mT(self) -> "View":
+        return self.transpose([*range(self.ndim - 2), self.ndim - 1, self.ndim - 2])
+
+    def expand_dims(self, axis: int) -> "View":
+        axis %= self.ndim + 1
+        return self.laid_out(
+            (*self.shape[:axis], 1, *self.shape[axis:]),
+            (*self.strides[:axis], 0, *self.strides[axis:]),
+        )
+
+    def narrow(self, axis: int, start: int, count: int) -> "View":
+        shape = list(self.shape)
+        shape[axis] = count
+        return self._replace(offset=self.offset + start * self.strides[axis], shape=tuple(shape))
+
+    def reshape(self, shape: Shape) -> "View | None":
+        """The same elements in another shape, or None if that needs a copy."""
+        if shape == self.shape:
+            return self
+        try:
+            return self.laid_out(shape, self.phantom().reshape(shape, copy=False).strides)
+        except ValueError:
+            return None
+
+    def regroup(self, shape: Shape) -> "View":
+        """A reshape that cannot need a copy: it splits axes, or the view is dense."""
+        reshaped = self.reshape(shape)
+        assert reshaped is not None
+        return reshaped
+
+    def phantom(self) -> Array:
+        """An ndarray of this layout for NumPy's view arithmetic. It has no data: never read it."""
+        return array_at(PHANTOM_BASE + self.offset, self.shape, self.strides, self.dtype)
+
+    def resolve(self, bases: Sequence[int]) -> Array:
+        base = 0 if self.slot == ABSOLUTE else bases[self.slot]
+        return array_at(base + self.offset, self.shape, self.strides, self.dtype)
+
+    def __str__(self) -> str:
+        shape = self.shape if self.blocked else self.unbroadcast().shape
+        note = " blocked" if self.blocked else "" if self.unbroadcast().is_dense else " strided"
+        return f"{label(self.dtype)}[{'x'.join(map(str, shape))}]{note}"
+
+
+PHANTOM_BASE = 1 << 46
+
+
+def merge_axes(views: Sequence[View], keep: int = 0) -> list[View]:
+    """Drop size-1 axes and join neighbours, in all views alike. The last `keep` axes stay."""
+    count = views[0].ndim - keep
+    sizes: list[int] = []
+    columns: list[list[int]] = []
+    for axis, size in enumerate(views[0].shape[:count]):
+        column = [view.strides[axis] for view in views]
+        if size == 1:
+            continue
+        if columns and all(outer == inner * size for outer, inner in zip(columns[-1], column)):
+            sizes[-1] *= size
+            columns[-1] = column
+        else:
+            sizes.append(size)
+            columns.append(column)
+    return [
+        view.laid_out(
+            (*sizes, *view.shape[count:]), (*(c[i] for c in columns), *view.strides[count:])
+        )
+        for i, view in enumerate(views)
+    ]
+
+
+def simplify(views: Sequence[View]) -> list[View]:
+    """The views broadcast to the first, in its memory order, with the fewest axes."""
+    shape, order = views[0].shape, views[0].order
+    return merge_axes([view.broadcast_to(shape).transpose(order) for view in views])
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape | None:
+    """NumPy's rule, for any rank and size. None if the shapes do not fit."""
+    ndim = max(map(len, shapes))
+    sizes = [set(axis) - {1} for axis in zip(*((1,) * (ndim - len(s)) + s for s in shapes))]
+    return None if any(len(s) > 1 for s in sizes) else tuple(max(s, default=1) for s in sizes)

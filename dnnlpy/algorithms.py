@@ -1,0 +1,115 @@
+"""The table of eltwise and binary algorithms, and chains of them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from .errors import InvalidArgumentsError
+
+T = TypeVar("T")
+
+
+class Algorithm(NamedTuple):
+    """One row of the table. Names are oneDNN's."""
+
+    name: str
+    operands: int = 0  # besides the running value
+    alpha: float = 0.0
+    beta: float = 0.0
+    ieee: bool = False  # whether oneDNN's kernel is right for NaN and infinity
+    denormals: bool = True  # whether it is right for denormal input
+    mirror: str | None = None  # the algorithm that gives the same with its operands swapped
+    compares: bool = False
+    in_onednn: bool = True
+    aliases: tuple[str, ...] = ()
+
+
+_ROWS = (
+    Algorithm("abs", ieee=True),
+    Algorithm("clip", beta=1.0),
+    Algorithm("clip_v2", beta=1.0, aliases=("clip_v2_use_dst_for_bwd",)),
+    Algorithm("elu", alpha=1.0, aliases=("elu_use_dst_for_bwd",)),
+    Algorithm("exp", aliases=("exp_use_dst_for_bwd",)),
+    Algorithm("gelu_erf", aliases=("gelu",)),
+    Algorithm("gelu_tanh"),
+    Algorithm("hardsigmoid", alpha=1 / 6, beta=0.5),
+    Algorithm("hardswish", alpha=1 / 6, beta=0.5),
+    Algorithm("linear", alpha=1.0, ieee=True),
+    Algorithm("log", denormals=False),
+    Algorithm("logistic", aliases=("sigmoid", "logistic_use_dst_for_bwd")),
+    Algorithm("mish"),
+    Algorithm("pow", alpha=1.0, beta=1.0, ieee=True),
+    Algorithm("relu", aliases=("relu_use_dst_for_bwd",)),
+    Algorithm("round", ieee=True),
+    Algorithm("soft_relu", alpha=1.0, aliases=("softplus",)),
+    Algorithm("sqrt", ieee=True, aliases=("sqrt_use_dst_for_bwd",)),
+    Algorithm("square", ieee=True),
+    Algorithm("swish", alpha=1.0, aliases=("silu",)),
+    Algorithm("tanh", aliases=("tanh_use_dst_for_bwd",)),
+    Algorithm("add", 1, ieee=True, mirror="add"),
+    Algorithm("sub", 1, ieee=True, aliases=("subtract",)),
+    Algorithm("mul", 1, ieee=True, mirror="mul", aliases=("multiply",)),
+    Algorithm("div", 1, ieee=True, aliases=("divide",)),
+    Algorithm("max", 1, mirror="max", aliases=("maximum",)),
+    Algorithm("min", 1, mirror="min", aliases=("minimum",)),
+    Algorithm("ge", 1, mirror="le", compares=True, aliases=("greater_equal",)),
+    Algorithm("gt", 1, mirror="lt", compares=True, aliases=("greater",)),
+    Algorithm("le", 1, ieee=True, mirror="ge", compares=True, aliases=("less_equal",)),
+    Algorithm("lt", 1, ieee=True, mirror="gt", compares=True, aliases=("less",)),
+    Algorithm("eq", 1, ieee=True, mirror="eq", compares=True, aliases=("equal",)),
+    Algorithm("ne", 1, ieee=True, mirror="ne", compares=True, aliases=("not_equal",)),
+    Algorithm("power", 1, ieee=True, in_onednn=False),
+)
+ELTWISE = {row.name: row for row in _ROWS if not row.operands}
+BINARY = {row.name: row for row in _ROWS if row.operands}
+# The accumulate post-op. Its operand is what the destination held before the call.
+SUM = Algorithm("sum", 1, alpha=1.0, ieee=True)
+ALGORITHMS = {**ELTWISE, **BINARY, SUM.name: SUM}
+
+REDUCTIONS = (
+    *("max", "min", "sum", "mul", "mean"),
+    *("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum"),
+)
+
+
+def find(name: str, table: dict[str, Algorithm]) -> Algorithm:
+    """The row with this name or alias."""
+    for row in table.values():
+        if name == row.name or name in row.aliases:
+            return row
+    raise InvalidArgumentsError(f"unknown algorithm {name!r}: choose from {', '.join(table)}")
+
+
+class Link(NamedTuple):
+    """One step in a chain: value = algorithm(value, operand), or the reverse if swapped."""
+
+    name: str
+    alpha: float = 0.0
+    beta: float = 0.0
+    swapped: bool = False
+
+    @property
+    def row(self) -> Algorithm:
+        return ALGORITHMS[self.name]
+
+    def swap(self) -> "Link":
+        """The link that gives the same result once the value and the operand trade places."""
+        mirror = self.row.mirror
+        return Link(mirror) if mirror else self._replace(swapped=not self.swapped)
+
+    def __str__(self) -> str:
+        default = (self.alpha, self.beta) == (self.row.alpha, self.row.beta)
+        settings = "" if default else f"({self.alpha:g}, {self.beta:g})"
+        return f"{'reverse ' * self.swapped}{self.name}{settings}"
+
+
+# x * clip(0 * x + 1, 0, 1) is x if x is finite, else NaN: an infinity must not saturate.
+FINITE_OR_NAN = Link("hardswish", 0, 1)
+# Takes a scale and a zero point. The store to an 8-bit type then saturates.
+QUANTIZE = (FINITE_OR_NAN, Link("div"), Link("round"), Link("add"))
+DEQUANTIZE = (Link("sub"), Link("mul"))
+
+
+def with_operands(links: Sequence[Link], operands: Sequence[T]) -> Iterator[tuple[Link, T | None]]:
+    """Pair each link with its operand. Only the links that take one use one up."""
+    remaining = iter(operands)
+    return ((link, next(remaining) if link.row.operands else None) for link in links)

@@ -1,0 +1,1 @@
+"""NumPy arrays in and out. Each call becomes an operation, and each operation a cached plan."""

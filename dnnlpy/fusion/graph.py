@@ -1,0 +1,84 @@
+"""The recorded graph. Its parts are interned, so that recording hashes identities, not shapes."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._ffi.programs import address_of
+from .._plan.views import PHANTOM_BASE, View
+from ..arrays import Array, Shape, as_array
+from ..dtypes import DType
+from ..functions.operations import Operation
+
+# A value's root is the index of the node that computes it, or ~i for the graph's input i.
+Root = int
+
+
+class Layout:
+    """Where a value lies within its root."""
+
+    __slots__ = ("dtype", "shape", "view")
+
+    def __init__(self, view: View) -> None:
+        self.view, self.shape, self.dtype = view, view.shape, view.dtype
+
+    def within(self, root: Array) -> Array:
+        """The value as an ndarray, given its root's, which has no gaps."""
+        view = self.view
+        if view == View.of(root, 0):
+            return root
+        if not view.size:
+            return np.empty(view.shape, view.dtype)
+        return np.ndarray(view.shape, view.dtype, root.ravel("K"), view.offset, view.strides)
+
+
+@lru_cache(4096)
+def layout(shape: Shape, strides: Shape, dtype: DType, offset: int = 0) -> Layout:
+    return Layout(View(0, offset, shape, strides, dtype))
+
+
+@lru_cache(4096, typed=True)
+def viewed(source: Layout, method: str, *arguments: Any) -> Layout | None:
+    """The layout after one of ndarray's view methods, or None if that has to copy."""
+    phantom = source.view.phantom()
+    if method == "reshape":
+        np.broadcast_to(False, (phantom.size,)).reshape(*arguments)  # NumPy's error for a bad shape
+        try:
+            view = phantom.reshape(*arguments, copy=False)
+        except ValueError:
+            return None
+    elif method == "index":  # slices are unhashable before Python 3.12, so they come as tuples
+        view = phantom[tuple(slice(*item) if type(item) is tuple else item for item in arguments)]
+    else:
+        view = getattr(phantom, method)(*arguments)
+    offset = address_of(view) - PHANTOM_BASE if view.size else 0
+    return layout(view.shape, view.strides, view.dtype, offset)
+
+
+class Signature:
+    """An operation on given layouts, checked once."""
+
+    __slots__ = ("inputs", "op", "output")
+
+    def __init__(self, op: Operation, inputs: Sequence[Layout], output: Layout) -> None:
+        self.op, self.inputs, self.output = op, inputs, output
+
+
+@lru_cache(4096)
+def signature(op: Operation, *inputs: Layout) -> Signature | None:
+    """None if the operation falls back to NumPy."""
+    for name, value in zip(op.operands, inputs):
+        as_array(np.empty(0, value.dtype), f"{op.name}: {name}", numbers=op.takes_numbers)
+    result = op.result([value.view for value in inputs])
+    view = result.view(0)
+    return None if result.fallback else Signature(op, inputs, layout(*view[2:5]))
+
+
+Node = tuple[Any, ...]  # a Signature, then the root of each input
+
+
+class Graph(NamedTuple):
+    nodes: tuple[Node, ...]
+    outputs: tuple[Root, ...]

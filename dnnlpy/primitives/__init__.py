@@ -1,0 +1,1 @@
+"""oneDNN's own model as Python objects: descriptors, memory and primitives."""

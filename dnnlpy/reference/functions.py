@@ -1,0 +1,204 @@
+"""dnnlpy's functions in plain NumPy, with the same signatures. Results are float64 or int64."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import post
+from ..algorithms import QUANTIZE, Link
+from ..arrays import Array, as_array, is_python_scalar, layout_axes, scalar_beside
+from ..dtypes import BYTES, F32, S32, as_dtype, float_result
+from ..quantized import FrozenWeights, Quantized, along, frozen_form, quantization_of
+from . import formulas
+from .formulas import as_floats
+
+
+def _finish(result: Array, out: Array | None) -> Array:
+    if out is not None:
+        np.copyto(out, result, casting="unsafe")
+        return out
+    if result.dtype.kind in "iu" and np.can_cast(result.dtype, np.int64):
+        return result.astype(np.int64)
+    return formulas.widen(result)
+
+
+def _chain(links: Sequence[Link], values: Sequence[Any], out: Array | None) -> Array:
+    first = next((as_array(v, "x") for v in values if not is_python_scalar(v)), np.array(values[0]))
+    exact = links[0].row.compares or links[0].name == "div"
+    arrays = [
+        scalar_beside(v, first.dtype, exact) if is_python_scalar(v) else as_array(v, "x")
+        for v in values
+    ]
+    if float_result(*(array.dtype for array in arrays)) is not None:
+        arrays = [as_floats(array) for array in arrays]
+    return _finish(formulas.chain(links, *arrays), out)
+
+
+def _unary(maker: Callable[..., post.PostOp]) -> Callable[..., Array]:
+    def function(x: Any, *args: Any, out: Array | None = None, **kwargs: Any) -> Array:
+        return _chain([maker(*args, **kwargs).link], [x], out)
+
+    return post.named_after(maker, function)
+
+
+def _binary(maker: Callable[[Any], post.PostOp]) -> Callable[..., Array]:
+    def function(a: Any, b: Any, *, out: Array | None = None) -> Array:
+        return _chain([maker(b).link], [a, b], out)
+
+    return post.named_after(maker, function)
+
+
+abs = _unary(post.abs)
+elu = _unary(post.elu)
+exp = _unary(post.exp)
+gelu = _unary(post.gelu)
+hardsigmoid = _unary(post.hardsigmoid)
+hardswish = _unary(post.hardswish)
+leaky_relu = _unary(post.leaky_relu)
+log = _unary(post.log)
+log_sigmoid = _unary(post.log_sigmoid)
+mish = _unary(post.mish)
+negative = _unary(post.negative)
+reciprocal = _unary(post.reciprocal)
+relu = _unary(post.relu)
+round = _unary(post.round)
+sigmoid = _unary(post.sigmoid)
+silu = _unary(post.silu)
+softplus = _unary(post.softplus)
+sqrt = _unary(post.sqrt)
+square = _unary(post.square)
+tanh = _unary(post.tanh)
+
+add = _binary(post.add)
+subtract = _binary(post.subtract)
+multiply = _binary(post.multiply)
+divide = _binary(post.divide)
+maximum = _binary(post.maximum)
+minimum = _binary(post.minimum)
+power = _binary(post.power)
+greater = _binary(post.greater)
+greater_equal = _binary(post.greater_equal)
+less = _binary(post.less)
+less_equal = _binary(post.less_equal)
+equal = _binary(post.equal)
+not_equal = _binary(post.not_equal)
+
+
+def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Array | None = None) -> Array:
+    """x limited to [lo, hi]."""
+    limits = {Link(name): v for name, v in (("max", lo), ("min", hi)) if v is not None}
+    return _chain(list(limits), [x, *limits.values()], out) if limits else maximum(x, x, out=out)
+
+
+def softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
+    """exp(x) over its sum along `axis`."""
+    return _finish(formulas.softmax(as_floats(as_array(x, "x")), axis), out)
+
+
+def log_softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
+    """The logarithm of `softmax`."""
+    return _finish(formulas.softmax(as_floats(as_array(x, "x")), axis, log=True), out)
+
+
+def layer_norm(
+    x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5, *, out: Array | None = None
+) -> Array:
+    """(x - mean) / sqrt(variance + eps) * scale + shift, over the last axis."""
+    scale, shift = (None if v is None else as_floats(as_array(v, "x")) for v in (scale, shift))
+    return _finish(formulas.layer_norm(as_floats(as_array(x, "x")), scale, shift, eps), out)
+
+
+def transpose(x: Any, axes: Sequence[int] | None = None, *, out: Array | None = None) -> Array:
+    """A C-contiguous copy of np.transpose(x, axes), in the dtype of x."""
+    result = as_array(x, "x", numbers=False).transpose(axes).copy()
+    return result if out is None else _finish(result, out)
+
+
+def convert_layout(x: Any, source: str, target: str, *, out: Array | None = None) -> Array:
+    """A copy of x, whose axes `source` names, with its axes as in `target`."""
+    x = as_array(x, "x", numbers=False)
+    return transpose(x, layout_axes(source, target, x.ndim), out=out)
+
+
+def astype(x: Any, dtype: Any, *, out: Array | None = None) -> Array:
+    """x.astype(dtype), in that dtype."""
+    with np.errstate(all="ignore"):
+        result = as_array(x, "x").astype(as_dtype(dtype))
+    return result if out is None else _finish(result, out)
+
+
+def quantize(
+    x: Any, dtype: Any = np.int8, axis: int | None = None, scale: Any = None, zero_point: Any = None
+) -> Quantized:
+    """ONNX's QuantizeLinear, whose division is in float32."""
+    x = as_array(x, "x")
+    dtype, axis, scale, zero_point = quantization_of(x, dtype, axis, scale, zero_point)
+    whole = formulas.chain(
+        QUANTIZE, x.astype(F32), *(along(p, axis, x.ndim) for p in (scale, zero_point))
+    )
+    return Quantized(formulas.saturate(whole, dtype).astype(dtype), scale, zero_point, axis)
+
+
+def dequantize(q: Quantized, *, out: Array | None = None) -> Array:
+    """(values - zero_point) * scale."""
+    return _finish(formulas.dequantize(q), out)
+
+
+def pack(weights: Any, dtype: Any = None) -> FrozenWeights:
+    """Weights for this module's `matmul`, rounded or quantized as dn.pack does it."""
+    return FrozenWeights(frozen_form(weights, dtype, quantize, dequantize))
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    bias: Any = None,
+    post_ops: Iterable[post.PostOp] = (),
+    dtype: Any = None,
+    out: Array | None = None,
+    *,
+    out_scale: Any = None,
+    out_zero_point: Any = None,
+) -> Array:
+    """post_ops(a @ b + bias). An integer `dtype` rounds and saturates; a float one is ignored."""
+    a, b = (x if isinstance(x, Quantized | FrozenWeights) else as_array(x, "x") for x in (a, b))
+    whole = a.dtype.kind in "biu" and b.dtype.kind in "biu" and not isinstance(b, FrozenWeights)
+    if dtype is not None:
+        dtype = as_dtype(dtype)
+    elif out_scale is not None and out is not None:
+        dtype = out.dtype
+    elif whole and not isinstance(a, Quantized) and not isinstance(b, Quantized):
+        dtype = S32 if a.dtype in BYTES and b.dtype in BYTES else np.result_type(a, b)
+    if isinstance(b, FrozenWeights):
+        value = formulas.frozen_product(_real(a), b.weights)
+    elif whole and dtype is not None and dtype.kind in "biu" and dtype not in BYTES:
+        value = (_whole(a) @ _whole(b)).astype(dtype)  # wraps, as NumPy's integers do
+    else:
+        with np.errstate(all="ignore"):
+            value = _real(a) @ _real(b)
+    steps = [*[post.add(bias)] * (bias is not None), *post.checked(post_ops)]
+    for link, operand in steps:
+        operand = out if link.name == "sum" else operand
+        operand = None if operand is None else as_floats(as_array(operand, "operand"))
+        value = formulas.apply(link, as_floats(np.asarray(value)), operand)
+    value = np.asarray(value)
+    if dtype is None or dtype.kind not in "iu":
+        return _finish(value if dtype == np.bool_ else as_floats(value), out)
+    if dtype in BYTES:
+        scale = np.float32(1) if out_scale is None else np.asarray(out_scale, F32)
+        zero_point = np.asarray(0 if out_zero_point is None else out_zero_point)
+        value = formulas.chain(QUANTIZE, as_floats(value), np.asarray(scale), zero_point)
+    if value.dtype.kind not in "iu":
+        value = formulas.saturate(value, dtype).astype(np.int64)
+    return _finish(value, out)
+
+
+def _real(x: Array | Quantized) -> Array:
+    return formulas.dequantize(x) if isinstance(x, Quantized) else as_floats(x)
+
+
+def _whole(x: Array | Quantized) -> Array:
+    if isinstance(x, Quantized):
+        return x.values.astype(np.int64) - along(x.zero_point, x.axis, x.values.ndim)
+    return x.astype(np.int64)

@@ -1,0 +1,249 @@
+"""Every object against the reference, over layouts, dtypes and attributes."""
+
+import math
+import pickle
+import re
+
+import numpy as np
+from cases import (
+    BF16,
+    COMPARISONS,
+    F32,
+    FLOATS,
+    NOT_FINITE,
+    S8,
+    S32,
+    SPECIALS,
+    U8,
+    Unsupported,
+    check_close,
+    property_test,
+)
+
+import dnnlpy as dn
+from dnnlpy import reference
+from dnnlpy._ffi.descs import format_tags
+from dnnlpy.algorithms import ELTWISE, REDUCTIONS
+
+TAGS = sorted(set(format_tags().values()) - {"any"})
+BY_RANK = {n: [t for t in TAGS if len(re.match(r"\D+", t)[0]) == n] for n in range(1, 7)}
+
+
+def tagged(case, shape, dtype):
+    tags = [t for t in BY_RANK[len(shape)] if math.prod(reference.padded_shape(shape, t)) < 2e6]
+    return dn.MemoryDesc(shape, dtype, case.pick(*tags))
+
+
+def operand(case, values):
+    """A descriptor, and the values in its layout as an array or a Memory."""
+    if case.chance(4):
+        desc = tagged(case, values.shape, values.dtype)
+        return desc, dn.Memory.from_numpy(values).reorder(desc)
+    array = case.place(values, describable=True)
+    memory = dn.Memory.from_numpy(array)
+    return memory.desc, case.pick(array, memory)
+
+
+def destination(case, shape, dtype):
+    values = case.values(shape, dtype, exact=True)
+    if case.chance(4):
+        desc = tagged(case, shape, dtype)
+        return desc, dn.Memory.from_numpy(values).reorder(desc)
+    out = case.output(values, describable=True)
+    return dn.Memory.from_numpy(out).desc, out
+
+
+def post_ops(case, shape, specials=()):
+    arguments = []
+
+    def make(own):
+        own = (1,) * (len(shape) - len(own)) + own
+        desc, value = operand(case, case.values(own, F32, specials, exact=True))
+        arguments.append((desc, value))
+        return desc
+
+    chain = case.post_ops(shape, make, accumulate=True)
+    used = [op.operand for op in chain if op.operand is not None]
+    return chain, [next(v for d, v in arguments if d is desc) for desc in used]
+
+
+def agree(case, name, arguments, operands, out, atol=2e-5, **keywords):
+    try:
+        primitive = getattr(dn, name)(*arguments)
+    except dn.UnimplementedError:
+        raise Unsupported from None
+    if case.chance(8):
+        primitive = pickle.loads(pickle.dumps(primitive))
+    expected = getattr(reference, name)(*arguments)(*operands, **keywords, out=out)
+    accumulates = any(op.link.name == "sum" for op in primitive.attr.post_ops)
+    actual = np.asarray(primitive(*operands, **keywords, out=out if accumulates or case.chance(2) else None))
+    assert actual.dtype == primitive.dst_desc.dtype
+    if actual.dtype.kind in "iu":  # a value near a tie may round either way
+        smooth = name != "Matmul" or primitive.attr.post_ops or primitive.attr.scales
+        dn.testing.assert_close(actual, expected, atol=int(bool(smooth)))
+    else:
+        check_close(actual, expected, atol)
+
+
+@property_test
+def test_layouts_and_their_transformations(case):
+    shape = case.shape((1, 2, 3, 4, 5, 6), most=2000, empty=False)
+    tag = case.pick(*[t for t in BY_RANK[len(shape)] if math.prod(reference.padded_shape(shape, t)) < 2e6])
+    desc, offsets = dn.MemoryDesc(shape, F32, tag), reference.offsets(shape, tag)
+    values = case.values(shape, F32)
+    memory = dn.Memory.from_numpy(values).reorder(desc)
+    flat = memory.raw.view(F32)
+    np.testing.assert_array_equal(flat[offsets], values)
+    assert np.count_nonzero(flat) == np.count_nonzero(values), "padding is zero"
+    for _ in range(3):
+        sizes = desc.shape
+        starts = tuple(case.pick(0, 0, n // 2, min(8, n - 1)) for n in sizes)
+        axis = case.pick(*range(len(sizes)))
+        method, arguments = case.pick(
+            ("permute_axes", [case.permutation(len(sizes))]),
+            ("reshape", [(*sizes[:axis], math.prod(sizes[axis : axis + 2]), *sizes[axis + 2 :])]),
+            ("reshape", [(*sizes[:axis], 1, *sizes[axis:])]),
+            ("submemory", [tuple(case.pick(n - s, 1) for n, s in zip(sizes, starts)), starts]),
+        )
+        try:
+            desc = getattr(desc, method)(*arguments)
+        except (dn.InvalidArgumentsError, dn.UnimplementedError):
+            assert method != "permute_axes"
+            continue
+        offsets = getattr(reference, method)(offsets, *arguments)
+        index = tuple(int(case.rng.integers(n)) for n in desc.shape)
+        assert desc.offset(index) == offsets[index]
+        view = dn.Memory(desc, memory)
+        np.testing.assert_array_equal(view.numpy(), flat[offsets])
+        np.testing.assert_array_equal(view.reorder(dn.MemoryDesc(desc.shape)).numpy(), flat[offsets])
+        restored = pickle.loads(pickle.dumps(desc))
+        assert restored == desc and hash(restored) == hash(desc)
+
+
+RANKS = (2, 1, 3, 4, 5)
+
+
+@property_test
+def test_eltwise(case):
+    shape, dtype = case.shape(RANKS), case.pick(*FLOATS, S8, U8, S32)
+    name = case.pick(*ELTWISE) if dtype in FLOATS else "relu"
+    src, x = operand(case, case.values(shape, dtype, SPECIALS))
+    dst, out = destination(case, shape, dtype)
+    settings = case.pick((None, None), (0.5, 2.0))
+    agree(case, "Eltwise", (name, src, dst, *settings), [x], out)
+
+
+@property_test
+def test_binary(case):
+    shape = case.shape(RANKS)
+    dtype = case.pick(*FLOATS, S8, U8, S32)
+    dtypes = (dtype, case.pick(dtype, dtype, F32, S8))
+    specials = NOT_FINITE if dtype in FLOATS else ()
+    shapes = [shape, case.broadcastable(shape, same_rank=True)][:: case.pick(1, 1, -1)]
+    (src0, a), (src1, b) = (
+        operand(case, case.values(own, t, specials, exact=True)) for own, t in zip(shapes, dtypes)
+    )
+    dst, out = destination(case, shape, dtype)
+    chain, post_args = post_ops(case, shape, specials)
+    chain = [op for op in chain if specials or op.link.name != "sqrt"]
+    scales = {f"{name}_scale": 0.5 for name in ("src0", "src1") if dtype != S32 and case.chance(4)}
+    attr = dn.Attr({name[:4]: 0 for name in scales}, post_ops=chain)
+    name = case.pick("add", "mul", "sub", "max", "min", *COMPARISONS, *["div"] * bool(specials and not chain))
+    agree(case, "Binary", (name, src0, src1, dst, attr), [a, b], out, post_args=post_args, **scales)
+
+
+def quantization(case, shapes, shifted):
+    """Scales and zero points for some of the named operands: the attribute's parts, and values."""
+    tables, values = ({}, {}), {}
+    for name, shape in shapes.items():
+        for table, what in zip(tables, ("scale", "zero_point")):
+            if (what == "scale" or name in shifted) and case.chance(3):
+                axis = case.pick(None, None, -1, -1, -2 % len(shape))
+                table[name] = dn.PerTensor() if axis is None else dn.PerAxis(axis)
+                count = 1 if axis is None else shape[axis]
+                numbers = case.rng.integers(-3, 2, count)
+                values[f"{name}_{what}"] = case.place(2.0**numbers if what == "scale" else numbers)
+    return tables, values
+
+
+@property_test
+def test_reorder(case):
+    shape = case.shape(RANKS)
+    first, second = (case.pick(*FLOATS, S8, U8, S32, np.dtype("f8")) for _ in range(2))
+    src, x = operand(case, case.values(shape, first, NOT_FINITE if second in FLOATS else ()))
+    dst, out = destination(case, shape, second)
+    tables, values = ({}, {}), {}
+    if case.chance(2) and {first, second} <= {*FLOATS, S8, U8}:
+        tables, values = quantization(case, {"src": shape, "dst": shape}, ("src", "dst"))
+    attr = dn.Attr(*tables, post_ops=[dn.post.accumulate(0.5)] * (second == F32 and case.chance(4)))
+    if second == S32 and first != S32:
+        out = None
+    agree(case, "Reorder", (src, dst, attr), [x], out, **values)
+
+
+@property_test
+def test_matmul(case):
+    batch = case.shape((0, 0, 1, 1, 2, 3), most=12)
+    m, k, n = case.shape((3,), most=case.pick(2000, 200_000))
+    shapes = {
+        "src": (*case.broadcastable(batch, True), m, k),
+        "weights": (*case.broadcastable(batch, True), k, n),
+    }
+    shape = shapes["dst"] = (*np.broadcast_shapes(shapes["src"][:-2], shapes["weights"][:-2]), m, n)
+    dtypes = case.pick(
+        (F32, F32, F32), (F32, F32, F32), (BF16, BF16, BF16), (BF16, BF16, F32), (U8, S8, S32),
+        (S8, S8, S32), (U8, S8, F32), (S8, S8, S8), (U8, S8, U8), (U8, U8, S32), (F32, S8, F32),
+    )  # fmt: skip
+    floats = dtypes[1] in FLOATS
+    specials = NOT_FINITE if floats else ()
+    (src, a), (weights, b) = (
+        operand(case, case.values(shapes[name], t, specials, exact=True))
+        for name, t in zip(shapes, dtypes[:2])
+    )
+    dst, out = destination(case, shape, dtypes[2])
+    bias_shape = case.pick((*[1] * (len(shape) - 1), n), case.broadcastable(shape, True))
+    bias, c = operand(case, case.values(bias_shape, F32, exact=True)) if case.chance(2) else (None, None)
+    chain, post_args = post_ops(case, shape, specials)
+    if not floats:  # large sums round, so nothing that jumps may follow
+        kept = [op.link.name in ("add", "sum", "relu", "max", "abs") for op in chain]
+        post_args = [v for v, keep in zip(post_args, (keep for keep, op in zip(kept, chain) if op.operand)) if keep]
+        chain = [op for op, keep in zip(chain, kept) if keep]
+    tables, values = quantization(case, shapes, () if floats else shapes) if case.chance(2) else (({}, {}), {})
+    attr = dn.Attr(*tables, post_ops=chain)
+    if case.chance(5):
+        src, dst = (dn.MemoryDesc((*d.shape[:-2], dn.RUNTIME_DIM, d.shape[-1]), d.dtype) for d in (src, dst))
+        a, out = np.asarray(a), np.asarray(out)
+    if case.chance(3):
+        try:
+            weights = dn.Matmul(src, dn.MemoryDesc(weights.shape, weights.dtype, "any"), dst, bias, attr).weights_desc
+        except dn.UnimplementedError:
+            raise Unsupported from None
+        b = dn.Memory.from_numpy(np.asarray(b)).reorder(weights)
+    atol = 2e-5 if floats else 0.2 * k
+    agree(case, "Matmul", (src, weights, dst, bias, attr), [a, b, c], out, atol, post_args=post_args, **values)
+
+
+@property_test
+def test_softmax_and_layer_norm(case):
+    shape, dtype = case.shape(RANKS), case.pick(*FLOATS)
+    src, x = operand(case, case.values(shape, dtype, NOT_FINITE, exact=True))
+    dst, out = destination(case, shape, case.pick(dtype, F32))
+    if case.chance(2):
+        agree(case, "Softmax", (src, dst, case.pick(*range(len(shape))), case.chance(2)), [x], out)
+    else:
+        affine = [case.array(shape[-1:], exact=True) if case.chance(2) else None for _ in range(2)]
+        agree(case, "LayerNorm", (src, dst), [x, *affine], out, atol=2e-4)
+
+
+@property_test
+def test_reduction(case):
+    shape, name = case.shape(RANKS), case.pick(*REDUCTIONS)
+    dtype = case.pick(*FLOATS, S8)
+    values = case.values(shape, dtype, NOT_FINITE, exact=True)
+    if name == "mul":  # so that no partial product overflows
+        values = np.sign(values.astype(F32) + 0.1).astype(dtype)
+    elif case.chance(20) and dtype in FLOATS:
+        values[...] = case.pick(-np.inf, np.inf)
+    src, x = operand(case, values)
+    dst, out = destination(case, case.broadcastable(shape, True), F32)
+    agree(case, "Reduction", (name, src, dst, case.pick(2, 1, 3), case.pick(0, 0.5)), [x], out, atol=1e-4)
