@@ -17,6 +17,7 @@ class Algorithm(NamedTuple):
     beta: float = 0.0
     ieee: bool = False  # whether oneDNN's kernel is right for NaN and infinity
     denormals: bool = True  # whether it is right for denormal input
+    needs_fma: bool = False  # whether it loses digits on a CPU older than AVX2
     mirror: str | None = None  # the algorithm that gives the same with its operands swapped
     compares: bool = False
     in_onednn: bool = True
@@ -34,7 +35,7 @@ _ROWS = (
     Algorithm("hardsigmoid", alpha=1 / 6, beta=0.5),
     Algorithm("hardswish", alpha=1 / 6, beta=0.5),
     Algorithm("linear", alpha=1.0, ieee=True),
-    Algorithm("log", denormals=False),
+    Algorithm("log", denormals=False, needs_fma=True),
     Algorithm("logistic", aliases=("sigmoid", "logistic_use_dst_for_bwd")),
     Algorithm("mish"),
     Algorithm("pow", alpha=1.0, beta=1.0, ieee=True),

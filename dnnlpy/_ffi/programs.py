@@ -11,7 +11,7 @@ from .kernels import Kernel
 from .library import check, ffi, lib
 
 # Sticky floating-point flags of the MXCSR register, for a step to watch.
-INVALID, DENORMAL, OVERFLOW = 1, 2, 8
+INVALID, DENORMAL, OVERFLOW, INEXACT = 1, 2, 8, 32
 FLAGGED: int = lib.SHIM_FLAGGED
 STACK_BYTES: int = lib.SHIM_STACK_BYTES
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from .._ffi.programs import DENORMAL, INVALID
+from .._ffi.features import has_fma
+from .._ffi.programs import DENORMAL, INVALID, OVERFLOW
 from .._plan.views import View
 from ..algorithms import Link
 
@@ -28,12 +29,21 @@ def map_operands(chain: Chain, change: Callable[[View], View]) -> Chain:
 def watch_for(chain: Chain) -> int:
     """The flags that the CPU raises whenever oneDNN's kernels for this chain may be wrong.
 
-    They lose a NaN in a max, min or ordered comparison, or make one from an infinity. Each of those
-    instructions raises the invalid-operation flag, so checking costs no pass over the data.
+    They lose a NaN in a max, min or ordered comparison, make one from an infinity, or overflow on
+    the way. Each of those instructions raises a flag, so checking costs no pass over the data.
     """
     rows = [link.row for link, _ in chain]
-    invalid = INVALID * any(not row.ieee for row in rows)
+    invalid = (INVALID | OVERFLOW) * any(not row.ieee for row in rows)
     return invalid | DENORMAL * any(not row.denormals for row in rows)
+
+
+def has_kernel(link: Link) -> bool:
+    return link.row.in_onednn and (has_fma() or not link.row.needs_fma)
+
+
+def can_be_post_op(link: Link) -> bool:
+    """oneDNN fails to compile some comparisons as post-ops, and after that every other kernel."""
+    return has_kernel(link) and not link.swapped and not link.row.compares
 
 
 def as_post_ops(chain: Chain) -> tuple[list[Link], dict[str, View]]:

@@ -8,10 +8,11 @@ from .._ffi.descs import MAX_NDIMS
 from .._ffi.kernels import Kernel, Spec
 from .._ffi.programs import INVALID, address_of
 from .._plan.blocked import is_whole, read_blocked, write_blocked
+from .._plan.buffers import round_up
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, simplify
 from ..arrays import Array, Shape
-from ..dtypes import BF16, F32, FLOATS, INTEGERS, NIBBLES, U8, DType, label
+from ..dtypes import BF16, BYTES, F32, FLOATS, INTEGERS, NIBBLES, S32, U8, DType, label
 from ..errors import UnimplementedError
 from ..reference.formulas import saturate
 
@@ -34,8 +35,6 @@ def copy(b: Builder, dst: View, src: View) -> None:
         _copy_blocked(b, dst, src)
         return
     dst, src = simplify([dst, src])
-    if dst.dtype == src.dtype:
-        dst, src = _as_words(dst, src)
     if why := _obstacle(b, dst, src):
         b.numpy(assign, [dst, src], "copy", why)
         return
@@ -76,7 +75,7 @@ def _copy_blocked(b: Builder, dst: View, src: View) -> None:
 
 
 def _reorder_as_given(b: Builder, dst: View, src: View) -> bool:
-    if dst.dtype not in FLOATS + INTEGERS or not all(is_whole(v.desc) for v in (dst, src)):
+    if dst.dtype not in FLOATS + BYTES or not all(is_whole(v.desc) for v in (dst, src)):
         return False
     threads = b.threads_for(dst.size / 8)
     try:
@@ -88,19 +87,29 @@ def _reorder_as_given(b: Builder, dst: View, src: View) -> bool:
 
 
 def _as_words(dst: View, src: View) -> list[View]:
-    """Both views in a type that oneDNN moves bit for bit. Its f16 reorder alters some NaNs."""
+    """Both views in the widest type that oneDNN moves bit for bit.
+
+    Most of its kernels pass values through float32. That is exact for float32 and bytes, and
+    is left out for int32 in a plain copy, and for bfloat16 in a transposition other than 8 by 8.
+    """
     size = dst.dtype.itemsize
-    word = next(dtype for dtype in (F32, BF16, U8) if size % dtype.itemsize == 0)
-    split = [
-        view.laid_out((*view.shape, size // word.itemsize), (*view.strides, word.itemsize))
-        for view in (dst, src)
-    ]
-    return simplify([view._replace(dtype=word) for view in split])
+    dst, src = simplify([v.laid_out((*v.shape, size), (*v.strides, 1)) for v in (dst, src)])
+    run = dst.shape[-1] if dst.ndim and dst.strides[-1] == src.strides[-1] == 1 else 1
+    unit = math.gcd(run, *dst.strides[:-1], *src.strides[:-1])
+    if unit % 4 == 0:
+        word = F32 if dst.ndim > 1 else S32  # for a plain float32 copy, oneDNN has no JIT kernel
+    else:
+        word = BF16 if unit == run == 2 and dst.ndim > 1 and dst.shape[-2] != 8 else U8
+    if word == U8:
+        return [view._replace(dtype=U8) for view in (dst, src)]
+    shape = (*dst.shape[:-1], run // word.itemsize)
+    words = [v.laid_out(shape, (*v.strides[:-1], word.itemsize)) for v in (dst, src)]
+    return simplify([view._replace(dtype=word) for view in words])
 
 
 def _obstacle(b: Builder, dst: View, src: View) -> str:
     for view in (dst, src):
-        if view.dtype not in FLOATS + INTEGERS:
+        if view.dtype not in FLOATS + INTEGERS and dst.dtype != src.dtype:
             return f"oneDNN has no fast conversion for {label(view.dtype)}"
         if not view.is_describable:
             return "oneDNN takes no negative, overlapping or fractional strides"
@@ -128,7 +137,7 @@ def _chunk(dst: View, src: View, lanes: int) -> Shape:
             pieces = -(-shape[axis] // most)
             even = -(-shape[axis] // pieces)
             chunk[axis] = max(
-                chunk[axis], min(shape[axis], even if even < 16 else -even // 16 * -16)
+                chunk[axis], min(shape[axis], even if even < 16 else round_up(even, 16))
             )
             run //= shape[axis]
 
@@ -138,21 +147,16 @@ def _chunk(dst: View, src: View, lanes: int) -> Shape:
 
 
 def _copy_tile(b: Builder, dst: View, src: View) -> None:
-    dst, src = simplify([dst, src])
-    if dst.ndim <= MAX_NDIMS:
-        # With the inner axis first, oneDNN passes over its plain C++ row copy for a JIT kernel.
-        backwards = range(dst.ndim)[::-1]
-        views = {"src": src.transpose(backwards), "dst": dst.transpose(backwards)}
-        if b.try_kernel("reorder", views, watch=INVALID * _may_lose_nan(dst, src)):
-            return
-        if src.dtype == dst.dtype and src.is_dense and dst.is_dense:
-            _copy_bytes(b, dst, src)
-            return
-    b.numpy(assign, [dst, src], "copy", "oneDNN has only a reference kernel for this")
-
-
-def _copy_bytes(b: Builder, dst: View, src: View) -> None:
-    count, odd = divmod(dst.size * dst.dtype.itemsize, 2)
-    halves = [View.dense(view.slot, (count,), BF16, view.offset) for view in (src, dst)]
-    if odd or not b.try_kernel("reorder", dict(zip(("src", "dst"), halves))):
-        b.numpy(assign, [dst, src], "copy", "oneDNN has no JIT kernel for a plain copy")
+    target, source = _as_words(dst, src) if dst.dtype == src.dtype else simplify([dst, src])
+    if target.ndim == 1 and not target.is_dense and target.size > 16 and target.size % 16:
+        # oneDNN divides by zero as it plans to scatter a long run that 16 does not divide.
+        whole = target.size // 16 * 16
+        for start, count in ((0, whole), (whole, target.size - whole)):
+            _copy_tile(b, target.narrow(0, start, count), source.narrow(0, start, count))
+        return
+    # With the inner axis first, oneDNN passes over its plain C++ row copy for a JIT kernel.
+    backwards = range(target.ndim)[::-1]
+    views = {"src": source.transpose(backwards), "dst": target.transpose(backwards)}
+    watch = INVALID * _may_lose_nan(dst, src)
+    if target.ndim > MAX_NDIMS or not b.try_kernel("reorder", views, watch=watch):
+        b.numpy(assign, [dst, src], "copy", "oneDNN has only a reference kernel for this")

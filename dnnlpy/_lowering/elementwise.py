@@ -12,13 +12,25 @@ import numpy as np
 
 from .._ffi.kernels import MAX_POST_OPS
 from .._ffi.programs import INVALID
+from .._plan.buffers import round_up
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, merge_axes, simplify
 from ..algorithms import Link
 from ..arrays import Array, Shape
 from ..dtypes import BYTES, F32, F64, FLOATS, S32, DType
 from ..reference.formulas import apply
-from .chains import ADD, MUL, Chain, as_post_ops, map_operands, operands_of, rebind, watch_for
+from .chains import (
+    ADD,
+    MUL,
+    Chain,
+    can_be_post_op,
+    has_kernel,
+    as_post_ops,
+    map_operands,
+    operands_of,
+    rebind,
+    watch_for,
+)
 from .copying import assign, copy, dense_copy
 
 TILE = 32 << 10  # elements; a few float32 tiles fit in L2
@@ -39,7 +51,7 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
     link, first = chain[0]
     if first is not None and link.name != "sum" and _repeats(src) > _repeats(first):
         src, chain = first, [(link.swap(), src), *chain[1:]]
-    if not _lengthen_rows(b, dst, src, chain):
+    if dst.dtype == S32 or not _lengthen_rows(b, dst, src, chain):
         _in_tiles(b, dst, src, chain)
 
 
@@ -54,7 +66,8 @@ def _lengthen_rows(b: Builder, dst: View, src: View, chain: Chain) -> bool:
     axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= _LONG_ROW)
     size = dst.shape[axis]
     group = -(-_LONG_ROW // math.prod(dst.shape[axis + 1 :]))
-    group = size if size < 4 * group else -group // 16 * -16
+    group = round_up(group, 16) if group > 16 else group
+    group = size if size < 4 * group else group
     whole = size // group * group
 
     def grouped(view: View) -> View:
@@ -90,6 +103,7 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     one_kernel = (
         not b.careful
         and len(chain) == 1
+        and not chain[0][0].swapped
         and dst.is_dense
         and src.is_dense
         and all(view.dtype == F32 and _form(view) for view in views)
@@ -137,7 +151,7 @@ def _tile(b: Builder, dst: View, src: View, chain: Chain) -> None:
     direct = target.dtype == F32 or (target.dtype in BYTES and not b.careful)
     for index, segment in enumerate(segments, 1):
         link = segment[0][0]
-        in_place = direct and index == len(segments) and (link.row.in_onednn or target.dtype == F32)
+        in_place = direct and index == len(segments) and (has_kernel(link) or target.dtype == F32)
         needs_input = b.careful and watch_for(segment)
         result = target if in_place and not needs_input else b.temp(target.shape)
         _segment(b, result, value, segment)
@@ -156,7 +170,7 @@ def _in_one_narrow_kernel(b: Builder, views: list[View], chain: Chain) -> bool:
         return False
     dst, src, *operands = _as_matrices(views)
     link = chain[0][0]
-    plain = link.row.in_onednn and not link.swapped and link.name != "sum"
+    plain = has_kernel(link) and not link.swapped and link.name != "sum"
     return plain and dst.is_dense and src.is_dense and _kernel(b, dst, src, rebind(chain, operands))
 
 
@@ -185,10 +199,13 @@ def _segments(b: Builder, value: View, chain: Chain) -> Iterator[Chain]:
             _segment(b, scaled, _whole(b, operand), [(Link("pow", link.alpha, 1), None)])
             link, operand = ADD, scaled
         extended = [*run, (link, operand)]
-        alone = not link.row.in_onednn or (b.careful and watch_for([(link, operand)]))
+        alone = not has_kernel(link) or (b.careful and watch_for([(link, operand)]))
         forms = {_form(view) for view in operands_of(extended)}
         if run and (
-            alone or link.swapped or {"row", "column"} <= forms or len(run) == MAX_POST_OPS
+            alone
+            or not can_be_post_op(link)
+            or {"row", "column"} <= forms
+            or len(run) == MAX_POST_OPS
         ):
             yield run
             extended = [(link, operand)]
@@ -224,9 +241,9 @@ def _segment(b: Builder, dst: View, value: View, chain: Chain) -> None:
     elif operand is not None and link.swapped:
         value, chain = _whole(b, operand), [(link.swap(), value), *chain[1:]]
     views = [dst, value, *operands_of(chain)]
-    if not link.row.in_onednn:
-        why = "oneDNN has no power of two arrays, and a slow one for most scalar exponents"
-        b.numpy(lambda dst, x, y: np.power(x, y, out=dst), views, link.name, why)
+    if not has_kernel(link):
+        why = f"oneDNN has no {link.name} that is fast and accurate on this CPU"
+        b.numpy(partial(_by_numpy, chain, F32), views, link.name, why)
     elif not _kernel(b, dst, value, chain):
         why = "oneDNN has only a reference kernel for this"
         b.numpy(partial(_by_numpy, chain, F32), views, "chain", why)

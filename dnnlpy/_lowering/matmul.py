@@ -7,13 +7,17 @@ import numpy as np
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, merge_axes
 from ..algorithms import Link
-from ..dtypes import BYTES, F32, S32, U8, DType
+from ..arrays import Shape
+from ..dtypes import BYTES, F32, S32, DType
 from .chains import ADD, MUL
 from .copying import copy, dense_copy
 from .elementwise import elementwise
 from .matmul_kernel import can_hold_partial, multiply, operand_dtypes
 from .product import Factor, Product
 
+# Sums pass through float32, which is exact for this many products of 8-bit values.
+_EXACT_LENGTH = 2**24 // (256 * 256)
+LONGEST_INT32_SUM = 2**31 // (256 * 256)
 _WORTH_A_CALL = 2000  # nanoseconds
 
 
@@ -29,8 +33,15 @@ def matmul(b: Builder, p: Product) -> None:
         exact = b.temp(p.dst.shape, S32)
         matmul(b, p._replace(dst=exact, after=()))
         elementwise(b, p.dst, exact, p.after)
-    elif _is_exact(p) and p.sizes[2] > (longest := _longest_exact_sum(p)):
-        _split_k(b, p, int(longest))
+    elif _is_exact(p) and p.sizes[2] > _EXACT_LENGTH and (b.careful or F32 in operand_dtypes(p)):
+        # An 8-bit kernel is tried on the whole of K first, and watched for rounding.
+        _split_k(b, p, _EXACT_LENGTH)
+    elif (
+        p.sizes[2] > LONGEST_INT32_SUM
+        and F32 not in operand_dtypes(p)
+        and p.left.view.dtype in BYTES
+    ):
+        _split_k(b, p, LONGEST_INT32_SUM)
     else:
         _lower(b, p)
 
@@ -46,14 +57,6 @@ def _with_scales_last(p: Product) -> Product:
             factor = Factor(factor.view, factor.before[:-1])
         factors.append(factor)
     return p._replace(left=factors[0], right=factors[1], after=[*scales, *p.after])
-
-
-def _longest_exact_sum(p: Product) -> float:
-    """Only u8 by s8 stays in int32. Other sums pass through float32, exact up to 2 ** 24."""
-    left, _ = operand_dtypes(p)
-    if left == F32 or p.left.before or p.right.before:
-        return 2**24 // (256 * 256)
-    return math.inf if left == U8 else 2**24 // (128 * 128)
 
 
 def _split_k(b: Builder, p: Product, length: int) -> None:
@@ -89,13 +92,25 @@ def _with_plain_weights(b: Builder, p: Product) -> Product:
 
 def _is_read_as_stored(p: Product) -> bool:
     dtype = p.right.view.dtype
-    return operand_dtypes(p)[1] == dtype and not (p.right.before and dtype == F32)
+    plain_values = not (p.right.before and dtype == F32)
+    return operand_dtypes(p)[1] == dtype and plain_values and p.right.view.ndim <= 3
 
 
 def _lower(b: Builder, p: Product) -> None:
     blocked = p.right.view.blocked
     if blocked and not _is_read_as_stored(p):
         p, blocked = _with_plain_weights(b, p), None
+    distinct = tuple(
+        map(max, zip(*(_own_batch(view, p) for view in p.left.views() + p.right.views())))
+    )
+    if distinct != p.batch:  # both factors repeat along a batch axis, which oneDNN refuses
+        once = b.temp((*distinct, *p.dst.shape[-2:]), S32 if _is_exact(p) else F32)
+        left, right = (
+            f.map(lambda v: v if v.blocked else _with_batch(v, distinct)) for f in p[1:3]
+        )
+        _lower(b, Product(once, left, right, (), p.fpmath).broadcast())
+        elementwise(b, p.dst, once, p.after)
+        return
     if p.batch and not (blocked and blocked.ndim > 2):
         if _fold_batch(b, p):
             return
@@ -110,6 +125,15 @@ def _lower(b: Builder, p: Product) -> None:
     elif not multiply(b, p) and not _convert(b, p, strict=True):
         assert blocked, "oneDNN has a fast kernel for any dense product"
         _lower(b, _with_plain_weights(b, p))
+
+
+def _own_batch(view: View, p: Product) -> Shape:
+    shape = view.shape if view.blocked else view.unbroadcast().shape
+    return shape[:-2] or (1,) * len(p.batch)
+
+
+def _with_batch(view: View, batch: Shape) -> View:
+    return view.laid_out((*batch, *view.shape[-2:]), view.strides)
 
 
 def _fold_batch(b: Builder, p: Product) -> bool:
@@ -190,7 +214,7 @@ def _is_readable(view: View, dtype: DType, strict: bool) -> bool:
     rows, columns = view.shape[-2:]
     down, across = (0 if n == 1 else s for n, s in zip((rows, columns), view.strides[-2:]))
     repeats = (rows > 1 and not down) or (columns > 1 and not across)
-    if view.dtype != dtype or repeats or not _has_kernel_batch(view):
+    if view.dtype != dtype or repeats or not (_has_kernel_batch(view) or view.is_dense):
         return False
     if strict:
         return view.unbroadcast().is_dense

@@ -4,11 +4,11 @@ from functools import cache
 
 from .._ffi.features import has_vnni
 from .._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
-from .._ffi.programs import INVALID
+from .._ffi.programs import INEXACT, INVALID
 from .._plan.builder import Builder
 from .._plan.views import View
 from ..dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
-from .chains import ADD, SUB, Chain, as_post_ops, operands_of, watch_for
+from .chains import ADD, SUB, Chain, as_post_ops, can_be_post_op, operands_of, watch_for
 from .elementwise import elementwise
 from .product import Factor, Product
 
@@ -45,22 +45,26 @@ def _is_shifted_evenly(factor: Factor) -> bool:
 
 def multiply(b: Builder, p: Product) -> bool:
     """Add the kernel, with as much of `after` as it can fuse, and then the rest. False if slow."""
-    dense = View.dense(0, p.dst.shape, F32)
+    dense = View.dense(0, p.dst.shape, S32 if _is_int32_sum(p) else F32)
     for count in dict.fromkeys((0 if b.careful else _fusable(p), 0)):
         head, rest = p.after[:count], p.after[count:]
-        if can_hold_partial(p.dst, rest) or not (rest or (b.careful and p.dst.dtype in BYTES)):
-            if found := _find(b, p._replace(after=head)):
-                b.kernel(*found)
-                if rest:
-                    elementwise(b, p.dst, p.dst, rest)
-                return True
+        direct = can_hold_partial(p.dst, rest) if rest else not (b.careful and p.dst.dtype in BYTES)
+        if direct and (found := _find(b, p._replace(after=head))):
+            b.kernel(*found)
+            if rest:
+                elementwise(b, p.dst, p.dst, rest)
+            return True
         accumulates = any(link.name == "sum" for link, _ in head)
         if not accumulates and _find(b, p._replace(dst=dense, after=head)):
-            partial = b.temp(p.dst.shape)
+            partial = b.temp(dense.shape, dense.dtype)
             multiply(b, p._replace(dst=partial, after=head))
             elementwise(b, p.dst, partial, rest)
             return True
     return False
+
+
+def _is_int32_sum(p: Product) -> bool:
+    return not p.after and p.dst.dtype == S32 and p.right.view.dtype == S8
 
 
 def can_hold_partial(dst: View, rest: Chain) -> bool:
@@ -71,7 +75,7 @@ def can_hold_partial(dst: View, rest: Chain) -> bool:
 def _fusable(p: Product) -> int:
     """How many leading links can be post-ops."""
     for index, (link, view) in enumerate(p.after[:MAX_POST_OPS]):
-        if link.swapped or not link.row.in_onednn:
+        if not can_be_post_op(link):
             return index
         if link.name == "sum":
             first = all(earlier.name != "sum" for earlier, _ in p.after[:index])
@@ -102,9 +106,8 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
     after, rank = p.after, p.dst.ndim
     views = {"src": p.left.view, "weights": p.right.view, "dst": p.dst}
     link, first = after[0] if after else (None, None)
-    if link == ADD and first and first.dtype == F32 and first.unbroadcast().size == first.shape[-1]:
-        if not any(first.strides[:-1]):
-            views["bias"], after = first, after[1:]
+    if link == ADD and first and first.dtype == F32 and _is_row(first):
+        views["bias"], after = first, after[1:]
     post_ops, post_views = as_post_ops(after)
     views = {name: _own(view) for name, view in {**views, **post_views}.items()}
     if rank == 2 and any(views[name].shape[0] > 1 == views[name].shape[1] for name in post_views):
@@ -128,7 +131,12 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
     if kernel is None or (not _is_brgemm(kernel) and (p.after or p.right.view.dtype != F32)):
         return None
     may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
-    return kernel, list(views.values()), watch_for(p.after) | INVALID * may_lose_nan
+    watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * _is_int32_sum(p)
+    return kernel, list(views.values()), watch
+
+
+def _is_row(view: View) -> bool:
+    return not any(view.strides[:-1]) and view.unbroadcast().size == view.shape[-1]
 
 
 def _own(view: View) -> View:

@@ -20,8 +20,6 @@ from .rows import for_rows
 
 # Rows become uint8 around this zero point, because VNNI multiplies unsigned by signed.
 ZERO_POINT = 128
-# Beyond this K, 255 * 127 * K may overflow the kernel's int32 sums.
-LONGEST_INT8_SUM = 1 << 16
 _TILE = 128 << 10
 _FEWEST_ROWS = 48  # with fewer, a thread waits for the weights
 

@@ -9,11 +9,11 @@ import numpy as np
 from .._ffi.programs import INVALID, OVERFLOW
 from .._plan.builder import Body, Builder, chunk_for
 from .._plan.views import View, merge_axes
-from ..algorithms import Link
+from ..algorithms import FINITE_OR_NAN, Link
 from ..arrays import Array
 from ..dtypes import F32, F64, FLOATS, S32
 from ..reference import formulas
-from .chains import ADD, DIV, MUL, SUB, Chain, map_operands, operands_of, rebind
+from .chains import ADD, DIV, MUL, SUB, Chain, has_kernel, map_operands, operands_of, rebind
 from .copying import assign, copy, dense_copy
 from .elementwise import TILE, elementwise
 
@@ -96,7 +96,7 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
         return
     last = [*(a for a in range(dst.ndim) if a != axis), axis]
     dst, src = dst.transpose(last), src.transpose(last)
-    if dst.shape[-1] > _LONGEST_ROW:
+    if dst.shape[-1] > _LONGEST_ROW or (log and not has_kernel(Link("log"))):
         shifted: Chain = [(SUB, reduce_rows(b, src, "max"))]
         exponent = [*shifted, (Link("exp"), None)]
         total = reduce_rows(b, src, "sum", exponent)
@@ -138,10 +138,8 @@ def layer_norm(
         elementwise(b, mean, mean, [(Link("linear", 1 / length), None)])
         centred = [*centred, (SUB, mean)]
         spread = reduce_rows(b, src, "sum", [*centred, (Link("square"), None)])
-        # The product of zero and an overflowed variance raises the flag that relu watches.
-        checked = [(Link("linear", 0), None), (Link("relu"), None), (ADD, spread)]
         root = [(Link("linear", 1 / length, eps), None), (Link("sqrt"), None)]
-        elementwise(b, spread, spread, [*checked, *root])
+        elementwise(b, spread, spread, [(FINITE_OR_NAN, None), *root])
         affine = [(MUL if name == "scale" else ADD, view) for name, view in shared.items()]
         elementwise(b, dst, src, [*centred, (DIV, spread), *affine])
 

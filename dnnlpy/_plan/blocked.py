@@ -55,6 +55,22 @@ def all_offsets(desc: Desc, shape: Shape) -> Array:
     return offset_of(desc, np.indices(shape, sparse=True))
 
 
+def same_offsets(first: Desc, second: Desc) -> bool:
+    """Whether two layouts of one size place their elements alike, in row-major order."""
+    if any(axis >= desc.ndim for desc in (first, second) for axis, _ in desc.blocks):
+        return False
+    # An offset is a sum of one term for each axis, so it is enough to walk along each axis.
+    walks = [
+        np.arange(min(size, 4096)) * step
+        for desc in (first, second)
+        for size, step in zip(desc.shape, dense_strides(desc.shape, 1))
+    ]
+    flat = np.concatenate(walks)
+    return 0 in first.shape or np.array_equal(
+        *(offset_of(desc, np.unravel_index(flat, desc.shape)) for desc in (first, second))
+    )
+
+
 def span(desc: Desc) -> int:
     """The bytes from the start of the buffer to the end of the last element or padding."""
     if 0 in desc.shape or not desc.strides:

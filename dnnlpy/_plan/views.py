@@ -126,9 +126,10 @@ class View(NamedTuple):
         if shape == self.shape:
             return self
         try:
-            return self.laid_out(shape, self.phantom().reshape(shape, copy=False).strides)
+            reshaped = self.phantom().reshape(shape, copy=False)
         except ValueError:
             return None
+        return self.laid_out(reshaped.shape, reshaped.strides)
 
     def regroup(self, shape: Shape) -> "View":
         """A reshape that cannot need a copy: it splits axes, or the view is dense."""

@@ -10,8 +10,9 @@ from numpy import ndarray
 from .._ffi.descs import Desc, with_tag
 from .._ffi.kernels import Kernel, Spec
 from .._lowering.copying import copy
+from .._lowering.matmul import LONGEST_INT32_SUM
 from .._lowering.matmul_kernel import is_fast
-from .._lowering.packed import LONGEST_INT8_SUM, ZERO_POINT
+from .._lowering.packed import ZERO_POINT
 from .._plan.buffers import allocate
 from .._plan.routines import Routine
 from .._plan.views import View
@@ -144,7 +145,7 @@ class Packed(FrozenWeights):
     def __init__(self, weights: Array | Quantized) -> None:
         self.shape, self.dtype = weights.shape, weights.dtype
         matrix = weights.values if isinstance(weights, Quantized) else weights
-        too_long = self.dtype == S8 and self.shape[0] > LONGEST_INT8_SUM
+        too_long = self.dtype == S8 and self.shape[0] > LONGEST_INT32_SUM
         stored = self.dtype if is_fast(self.dtype) and not too_long else F32
         self._layout = _layout(self.shape, self.dtype, stored)
         self._operands = [_stored(matrix, stored, self._layout.blocked)]
@@ -178,7 +179,7 @@ def _stored(matrix: Array, dtype: DType, blocked: Desc | None) -> Array:
     stored = np.ndarray(matrix.shape, dtype, raw, strides=(0, 0) if blocked else None)
     dst = View.of(stored, 1)._replace(blocked=blocked)
     Routine(lambda b: copy(b, dst, View.of(plain, 2))).run((stored, plain))
-    raw.flags.writeable = False
+    raw.base.flags.writeable = False  # type: ignore[union-attr]
     return stored
 
 

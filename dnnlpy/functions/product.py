@@ -17,7 +17,7 @@ from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, broadcast_shapes
 from ..algorithms import Link, with_operands
 from ..arrays import Array, Shape
-from ..dtypes import BF16, BYTES, F32, FLOATS, INTEGERS, S8, S32, DType, float_result
+from ..dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S8, S32, DType, float_result
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from ..quantized import Quantized
 from ..reference import formulas
@@ -114,7 +114,10 @@ class MatMul(Operation):
         dtype = product.dtype if self.dtype is None else self.dtype
         if self.links and product.dtype.kind in "biu" and not _are_whole(self.links, rest):
             product = formulas.as_floats(product)
-        value = formulas.chain(self.links, product, *rest)
+        value = product
+        for link, operand in with_operands(self.links, rest):
+            value = formulas.apply(link, value, operand)
+            value = value.astype(product.dtype) if value.dtype == BOOL else value
         rounds = dtype.kind in "iu" and (value.dtype.kind == "f" or dtype in BYTES)
         return formulas.saturate(value, dtype) if rounds else value
 

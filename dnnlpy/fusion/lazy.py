@@ -323,7 +323,18 @@ for _name, _ufunc in {
     "matmul": np.matmul,
 }.items():
     _install_operator(_name, _ufunc)
-for (
-    _name
-) in ["bool", "float", "int", "index", "complex", "repr", "str", "format", "contains", "setitem", "dlpack", "dlpack_device"]:
+for _name in [
+    "bool",
+    "float",
+    "int",
+    "index",
+    "complex",
+    "repr",
+    "str",
+    "format",
+    "contains",
+    "setitem",
+    "dlpack",
+    "dlpack_device",
+]:
     _install_conversion(f"__{_name}__")

@@ -195,7 +195,11 @@ class MemoryDesc:
                 f"{self!r}.reshape({show(shape)}): the element counts differ"
             )
         why = "axes that are split or joined must be contiguous in memory, and unpadded"
-        return self._derive("reshape", why, shape)
+        reshaped = self._derive("reshape", why, shape)
+        # oneDNN accepts some reshapes of blocked axes, and then describes other memory.
+        if self.blocks and not blocked.same_offsets(self._desc, reshaped._desc):
+            raise InvalidArgumentsError(f"{self!r}.reshape({shape}): {why}")
+        return reshaped
 
     def permute_axes(self, permutation: Sequence[int]) -> "MemoryDesc":
         """Axis i becomes axis permutation[i]. This is the inverse of np.transpose's convention."""

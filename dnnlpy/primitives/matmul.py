@@ -47,7 +47,7 @@ class Matmul(Primitive):
         arguments = (src, weights, dst, None if bias == MemoryDesc.empty() else bias, attr)
         require_desc(src, "Matmul: src")
         require_desc(weights, "Matmul: weights")
-        super().__init__(arguments, dict(zip((*_ARGUMENTS, "bias"), arguments)), attr)
+        super().__init__(arguments, dict(zip((*_ARGUMENTS, "bias"), arguments[:4])), attr)
         if dst is None:
             exact = src.dtype in BYTES and not self._attr.scales
             shape = self._dst_shape({"src": src.shape, "weights": weights.shape})
@@ -140,6 +140,7 @@ class Matmul(Primitive):
     def _lower(self, b: Builder, dst: View, views: Views) -> None:
         after = [*[(ADD, views.get("bias"))] * ("bias" in views), *self._after(views)]
         narrow = self._decompresses or views["weights"].dtype in FP8
+        narrow = narrow and not self._before("src", views)
         if narrow and dst.size and views["src"].size and (product := self._as_given(b, dst, views)):
             elementwise(b, dst, product, after)
             return
@@ -150,6 +151,8 @@ class Matmul(Primitive):
         """oneDNN's own kernel for compressed weights, if it has a fast one."""
         spec = self._spec()
         masks = tuple(entry for entry in spec.masks if not entry[0].startswith("dst"))
+        if any(mask not in (0, 1 << dst.ndim - 1) and not groups for _, mask, groups in masks):
+            return None  # oneDNN accepts these, and misreads them
         names = ["src", "weights", *(name for name, *_ in masks)]
         dense = {n: views[n] if views[n].blocked else _stored_densely(views[n]) for n in names}
         dense["dst"] = View.dense(0, dst.shape, F32)

@@ -78,7 +78,9 @@ def test_clip(case):
 def test_output_overlaps_input(case):
     shape = case.shape((1, 2, 3))
     shared = case.output(case.values((shape[0] + 1, *shape[1:]), case.pick(*FLOATS), NOT_FINITE))
-    x, out = case.pick((shared[1:], shared[1:]), (shared[1:], shared[:-1]), (shared[:-1], shared[:0:-1]))
+    x, out = case.pick(
+        (shared[1:], shared[1:]), (shared[1:], shared[:-1]), (shared[:-1], shared[:0:-1])
+    )
     name, operands = case.pick(
         ("relu", [x]), ("abs", [x]), ("add", [x, x]), ("subtract", [x[:1], x]), ("softmax", [x]),
         ("maximum", [x, 0.5]), ("divide", [1, x]), ("power", [x, 3]), ("astype", [x, x.dtype]),
@@ -160,7 +162,11 @@ def test_float_matmul(case):
     dtypes = (first, case.pick(first, first, first, F32, F16))
     a, b = (case.array(shape, t, NOT_FINITE, exact=True) for shape, t in zip(shapes, dtypes))
     shape, dtype = product_shape(*shapes), case.pick(None, None, F32, BF16)
-    out = case.output(case.values(shape, case.pick(F32, BF16), exact=True)) if case.chance(3) else None
+    out = (
+        case.output(case.values(shape, case.pick(F32, BF16), exact=True))
+        if case.chance(3)
+        else None
+    )
     options = epilogue(case, shape, accumulate=out is not None) if case.chance(2) else {}
     before = None if out is None else out.astype(np.float64)
     expected = reference.matmul(a, b, **options, out=before)
@@ -190,7 +196,11 @@ def test_quantized_matmul(case):
     if dtype is None and case.chance(3):
         a = case.array(shapes[0], case.pick(*FLOATS), exact=True)
     if dtype in (S8, U8) and dtype is not None:
-        options = {"dtype": dtype, "out_scale": 0.1 * shapes[0][-1] ** 0.5 + 0.1, "out_zero_point": 3}
+        options = {
+            "dtype": dtype,
+            "out_scale": 0.1 * shapes[0][-1] ** 0.5 + 0.1,
+            "out_zero_point": 3,
+        }
         expected = reference.matmul(a, b, **options)
         dn.testing.assert_close(dn.matmul(a, b, **options), expected, atol=1)
     else:

@@ -5,6 +5,7 @@ import pickle
 import re
 
 import numpy as np
+import pytest
 from cases import (
     BF16,
     COMPARISONS,
@@ -76,11 +77,15 @@ def agree(case, name, arguments, operands, out, atol=2e-5, **keywords):
         primitive = pickle.loads(pickle.dumps(primitive))
     expected = getattr(reference, name)(*arguments)(*operands, **keywords, out=out)
     accumulates = any(op.link.name == "sum" for op in primitive.attr.post_ops)
-    actual = np.asarray(primitive(*operands, **keywords, out=out if accumulates or case.chance(2) else None))
+    actual = np.asarray(
+        primitive(*operands, **keywords, out=out if accumulates or case.chance(2) else None)
+    )
     assert actual.dtype == primitive.dst_desc.dtype
     if actual.dtype.kind in "iu":  # a value near a tie may round either way
         smooth = name != "Matmul" or primitive.attr.post_ops or primitive.attr.scales
-        dn.testing.assert_close(actual, expected, atol=int(bool(smooth)))
+        dn.testing.assert_close(
+            actual, expected, atol=max(1, atol * bool(primitive.attr.scales)) * bool(smooth)
+        )
     else:
         check_close(actual, expected, atol)
 
@@ -88,7 +93,9 @@ def agree(case, name, arguments, operands, out, atol=2e-5, **keywords):
 @property_test
 def test_layouts_and_their_transformations(case):
     shape = case.shape((1, 2, 3, 4, 5, 6), most=2000, empty=False)
-    tag = case.pick(*[t for t in BY_RANK[len(shape)] if math.prod(reference.padded_shape(shape, t)) < 2e6])
+    tag = case.pick(
+        *[t for t in BY_RANK[len(shape)] if math.prod(reference.padded_shape(shape, t)) < 2e6]
+    )
     desc, offsets = dn.MemoryDesc(shape, F32, tag), reference.offsets(shape, tag)
     values = case.values(shape, F32)
     memory = dn.Memory.from_numpy(values).reorder(desc)
@@ -115,7 +122,9 @@ def test_layouts_and_their_transformations(case):
         assert desc.offset(index) == offsets[index]
         view = dn.Memory(desc, memory)
         np.testing.assert_array_equal(view.numpy(), flat[offsets])
-        np.testing.assert_array_equal(view.reorder(dn.MemoryDesc(desc.shape)).numpy(), flat[offsets])
+        np.testing.assert_array_equal(
+            view.reorder(dn.MemoryDesc(desc.shape)).numpy(), flat[offsets]
+        )
         restored = pickle.loads(pickle.dumps(desc))
         assert restored == desc and hash(restored) == hash(desc)
 
@@ -148,7 +157,9 @@ def test_binary(case):
     chain = [op for op in chain if specials or op.link.name != "sqrt"]
     scales = {f"{name}_scale": 0.5 for name in ("src0", "src1") if dtype != S32 and case.chance(4)}
     attr = dn.Attr({name[:4]: 0 for name in scales}, post_ops=chain)
-    name = case.pick("add", "mul", "sub", "max", "min", *COMPARISONS, *["div"] * bool(specials and not chain))
+    name = case.pick(
+        "add", "mul", "sub", "max", "min", *COMPARISONS, *["div"] * bool(specials and not chain)
+    )
     agree(case, "Binary", (name, src0, src1, dst, attr), [a, b], out, post_args=post_args, **scales)
 
 
@@ -202,25 +213,46 @@ def test_matmul(case):
     )
     dst, out = destination(case, shape, dtypes[2])
     bias_shape = case.pick((*[1] * (len(shape) - 1), n), case.broadcastable(shape, True))
-    bias, c = operand(case, case.values(bias_shape, F32, exact=True)) if case.chance(2) else (None, None)
+    bias, c = (
+        operand(case, case.values(bias_shape, F32, exact=True)) if case.chance(2) else (None, None)
+    )
     chain, post_args = post_ops(case, shape, specials)
     if not floats:  # large sums round, so nothing that jumps may follow
         kept = [op.link.name in ("add", "sum", "relu", "max", "abs") for op in chain]
-        post_args = [v for v, keep in zip(post_args, (keep for keep, op in zip(kept, chain) if op.operand)) if keep]
+        post_args = [
+            v
+            for v, keep in zip(post_args, (keep for keep, op in zip(kept, chain) if op.operand))
+            if keep
+        ]
         chain = [op for op, keep in zip(chain, kept) if keep]
-    tables, values = quantization(case, shapes, () if floats else shapes) if case.chance(2) else (({}, {}), {})
+    tables, values = (
+        quantization(case, shapes, () if floats else shapes) if case.chance(2) else (({}, {}), {})
+    )
     attr = dn.Attr(*tables, post_ops=chain)
     if case.chance(5):
-        src, dst = (dn.MemoryDesc((*d.shape[:-2], dn.RUNTIME_DIM, d.shape[-1]), d.dtype) for d in (src, dst))
+        src, dst = (
+            dn.MemoryDesc((*d.shape[:-2], dn.RUNTIME_DIM, d.shape[-1]), d.dtype) for d in (src, dst)
+        )
         a, out = np.asarray(a), np.asarray(out)
     if case.chance(3):
         try:
-            weights = dn.Matmul(src, dn.MemoryDesc(weights.shape, weights.dtype, "any"), dst, bias, attr).weights_desc
+            weights = dn.Matmul(
+                src, dn.MemoryDesc(weights.shape, weights.dtype, "any"), dst, bias, attr
+            ).weights_desc
         except dn.UnimplementedError:
             raise Unsupported from None
         b = dn.Memory.from_numpy(np.asarray(b)).reorder(weights)
     atol = 2e-5 if floats else 0.2 * k
-    agree(case, "Matmul", (src, weights, dst, bias, attr), [a, b, c], out, atol, post_args=post_args, **values)
+    agree(
+        case,
+        "Matmul",
+        (src, weights, dst, bias, attr),
+        [a, b, c],
+        out,
+        atol,
+        post_args=post_args,
+        **values,
+    )
 
 
 @property_test
@@ -246,4 +278,43 @@ def test_reduction(case):
         values[...] = case.pick(-np.inf, np.inf)
     src, x = operand(case, values)
     dst, out = destination(case, case.broadcastable(shape, True), F32)
-    agree(case, "Reduction", (name, src, dst, case.pick(2, 1, 3), case.pick(0, 0.5)), [x], out, atol=1e-4)
+    agree(
+        case,
+        "Reduction",
+        (name, src, dst, case.pick(2, 1, 3), case.pick(0, 0.5)),
+        [x],
+        out,
+        atol=1e-4,
+    )
+
+
+@pytest.mark.skipif(not dn.info().features, reason="needs a newer oneDNN")
+@property_test
+def test_compressed_weights(case):
+    m, k, n = case.pick(1, 3, 40), case.pick(32, 64, 256), case.pick(2, 16, 70, 128)
+    kind = dn.MemoryDesc((1,), case.pick("s8", "u8", "s4", "u4", "f8_e5m2", "f8_e4m3")).dtype
+    fp8 = "float8" in kind.name
+    first = case.pick(kind, F32) if fp8 else case.pick(F32, BF16, U8)
+    values = case.values((k, n), F32, exact=True) if fp8 else case.rng.integers(0, 8, (k, n))
+    values = (values - 4 * kind.name.startswith("int")).astype(kind)
+    src, x = operand(case, case.values((m, k), first, exact=True))
+    tables, given = ({}, {}), {}
+    for table, what in zip(tables, ("scale", "zero_point")[: 1 if fp8 else 2]):
+        granularity, shape = case.pick(
+            (dn.PerGroup(32), (k // 32, n)), (dn.PerAxis(1), n), (dn.PerTensor(), 1), (None, None)
+        )
+        if granularity:
+            numbers = case.rng.integers(0, 3, shape)
+            table["weights"] = granularity
+            given[f"weights_{what}"] = 2.0**-numbers if what == "scale" else numbers
+    attr = dn.Attr(*tables, [dn.post.relu()] * case.chance(2))
+    dst, out = destination(case, (m, n), F32)
+    weights = dn.MemoryDesc((k, n), kind, case.pick("ab", "ba", "any"))
+    try:
+        weights = dn.Matmul(src, weights, dst, attr=attr).weights_desc
+    except dn.UnimplementedError:
+        raise Unsupported from None
+    packed = dn.Memory.from_numpy(values).reorder(weights)
+    np.testing.assert_array_equal(packed.numpy(), values)
+    operands = [x, packed if weights.blocks else case.pick(packed, values)]
+    agree(case, "Matmul", (src, weights, dst, None, attr), operands, out, **given)

@@ -77,7 +77,9 @@ def random_step(case, values):
 
 @property_test
 def test_programs(case):
-    x = case.array(case.shape((2, 3, 4), most=case.pick(200, 20_000), empty=False), F32, NOT_FINITE[:1], True)
+    x = case.array(
+        case.shape((2, 3, 4), most=case.pick(200, 20_000), empty=False), F32, NOT_FINITE[:1], True
+    )
     values, steps = [x], []
     for _ in range(case.pick(*range(1, 13))):
         steps.append(random_step(case, values))

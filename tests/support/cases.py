@@ -46,7 +46,7 @@ class Case:
         for buffer, before in self._inputs:
             assert buffer.tobytes() == before, "an input changed"
         for buffer, view in self._outputs:
-            view[...] = np.full(view.itemsize, GUARD, np.uint8).view(view.dtype)[0]
+            view.view(f"u{view.itemsize}")[...] = 256**view.itemsize - 1
             assert (buffer == GUARD).all(), "a write outside the output"
 
     def pick(self, *options):
@@ -75,7 +75,7 @@ class Case:
 
     def values(self, shape, dtype, specials=(), exact=False):
         """With `exact`, small multiples of 1/4, whose sums and products need no rounding."""
-        dtype = np.dtype(dtype)
+        dtype = np.dtype(np.dtype(dtype).type)
         if dtype.kind in "iu":
             low, high = max(np.iinfo(dtype).min, -(2**31)), min(np.iinfo(dtype).max, 2**31 - 1)
             low = high - 3 if self.chance(5) else low
@@ -153,7 +153,7 @@ class Case:
                 chain.append(self.pick(*EXACT_POST_OPS))
         if self.chance(2):
             chain.append(self.pick(*SMOOTH_POST_OPS))
-            chain += [binary("add", "mul")] * self.chance(3)
+            chain += [binary("add", "sub")] * self.chance(3)
         return chain
 
 
