@@ -27,10 +27,13 @@ def as_array(value: Any, name: str, *, numbers: bool = True) -> Array:
             value = _from_foreign(value)
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
             raise InvalidTypeError(f"{name} cannot be read as an array: {error}") from error
-    dtype = value.dtype
+    check_dtype(value.dtype, name, numbers)
+    return value
+
+
+def check_dtype(dtype: DType, name: str, numbers: bool) -> None:
     if dtype.hasobject or (numbers and not is_number(dtype)):
         raise InvalidTypeError(f"{name} has dtype {dtype}, which does not hold numbers")
-    return value
 
 
 def _from_foreign(value: Any) -> Array:

@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
 def kernel_step(kernel: Kernel, watch: int, operands: Sequence[Address]) -> Step:
     addresses = ffi.new("shim_address[]", list(operands))
-    return Step((kernel.struct, ffi.NULL, watch, len(operands), addresses), None)
+    return Step((kernel.struct, ffi.NULL, ffi.NULL, watch, len(operands), addresses), None)
 
 
 def loop_step(
@@ -48,7 +48,12 @@ def loop_step(
     ]
     loop = ffi.new("shim_loop *", [len(which), lane_bytes, lanes, *tables])
     addresses = ffi.new("shim_address[]", list(operands))
-    return Step((ffi.NULL, loop, 0, len(operands), addresses), (tables, bodies))
+    return Step((ffi.NULL, loop, ffi.NULL, 0, len(operands), addresses), (tables, bodies))
+
+
+def program_step(program: "Program", operands: Sequence[Address]) -> Step:
+    addresses = ffi.new("shim_address[]", operands)
+    return Step((ffi.NULL, ffi.NULL, program.struct, 0, len(operands), addresses), program)
 
 
 class Program:

@@ -73,6 +73,7 @@ static int run_steps(shim_program *program, uintptr_t *bases) {
             at[i] = (s->operands[i].slot < 0 ? 0 : bases[s->operands[i].slot])
                     + s->operands[i].offset;
         if (s->kernel) status = execute(s->kernel, at, s->watch);
+        else if (s->program) status = run_steps(s->program, at);
         else if (s->loop->lanes == 1)
             for (int64_t t = 0; t < s->loop->tiles && !status; t++) status = run_tile(s, at, t, 0);
         else {

@@ -21,8 +21,9 @@ typedef struct {
 } shim_loop;
 
 typedef struct {
-    shim_kernel *kernel; /* or, if NULL, the loop */
+    shim_kernel *kernel; /* one of these three is not NULL */
     shim_loop *loop;
+    shim_program *program;
     int watch, count; /* the floating-point flags that stop the program; operands */
     shim_address *operands;
 } shim_step;

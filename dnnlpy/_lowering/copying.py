@@ -1,6 +1,7 @@
 """Copies between layouts and dtypes."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,15 +17,15 @@ from ..dtypes import BF16, BYTES, F32, FLOATS, INTEGERS, NIBBLES, S32, U8, DType
 from ..errors import UnimplementedError
 from ..reference.formulas import saturate
 
-_TILE_BYTES = 256 << 10
-_TILE_EDGE_BYTES = 512
+_TILE_BYTES = 1 << 20
+_TILE_EDGE_BYTES = 2048
 
 
 def assign(dst: Array, src: Array) -> None:
     """NumPy's version of a reorder: to an integer dtype, it rounds to even and saturates."""
     if (dst.dtype.kind in "iu" or dst.dtype in NIBBLES) and not np.can_cast(src.dtype, dst.dtype):
         src = saturate(src, dst.dtype)
-    np.copyto(dst, src, casting="unsafe")
+    cast(dst, src)
 
 
 def copy(b: Builder, dst: View, src: View) -> None:
@@ -36,10 +37,25 @@ def copy(b: Builder, dst: View, src: View) -> None:
         return
     dst, src = simplify([dst, src])
     if why := _obstacle(b, dst, src):
-        b.numpy(assign, [dst, src], "copy", why)
+        in_numpy_tiles(b, assign, dst, src, why)
         return
     lanes = b.threads_for(dst.size * max(dst.dtype.itemsize, src.dtype.itemsize) / 40)
     b.tiled(dst.shape, _chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
+
+
+def in_numpy_tiles(
+    b: Builder, store: Callable[[Array, Array], None], dst: View, src: View, why: str
+) -> None:
+    def body(b: Builder, dst: View, src: View) -> None:
+        b.numpy(store, [dst, src], "copy", why)
+
+    dst, src = simplify([dst, src])
+    lanes = b.threads_for(dst.size / 100)
+    b.tiled(dst.shape, chunk_for(dst.shape, 1 << 17), [dst, src], body, lanes)
+
+
+def cast(dst: Array, src: Array) -> None:
+    np.copyto(dst, src, casting="unsafe")
 
 
 def dense_copy(b: Builder, view: View, dtype: DType = F32) -> View:
@@ -127,7 +143,7 @@ def _chunk(dst: View, src: View, lanes: int) -> Shape:
     shape, itemsize = dst.shape, dst.dtype.itemsize
     moving = [axis for axis in src.order if src.strides[axis]]
     if not moving or moving == sorted(moving):
-        return chunk_for(shape, 4 * _TILE_BYTES // itemsize, lanes)
+        return chunk_for(shape, _TILE_BYTES // itemsize, lanes)
     room = min(_TILE_BYTES // itemsize, -(-dst.size // lanes))
     chunk = [1] * len(shape)
 

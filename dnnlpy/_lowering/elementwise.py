@@ -22,10 +22,11 @@ from ..reference.formulas import apply
 from .chains import (
     ADD,
     MUL,
+    SUB,
     Chain,
+    as_post_ops,
     can_be_post_op,
     has_kernel,
-    as_post_ops,
     map_operands,
     operands_of,
     rebind,
@@ -49,10 +50,22 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
     dst, src, *operands = simplify([dst, src, *operands_of(chain)])
     chain = rebind(chain, operands)
     link, first = chain[0]
-    if first is not None and link.name != "sum" and _repeats(src) > _repeats(first):
+    if first is not None and link.name != "sum" and _awkwardness(src) > _awkwardness(first):
         src, chain = first, [(link.swap(), src), *chain[1:]]
+    if dst.dtype != S32:  # y - x as -(x - y), which needs no copy of a broadcast y
+        negated: Chain = [(Link("linear", -1), None)]
+        chain = [
+            step
+            for link, view in chain
+            for step in ([(SUB, view), *negated] if link == SUB.swap() else [(link, view)])
+        ]
     if dst.dtype == S32 or not _lengthen_rows(b, dst, src, chain):
         _in_tiles(b, dst, src, chain)
+
+
+def _awkwardness(view: View) -> tuple[bool, int]:
+    """The less a view broadcasts, above all on its inner axis, the better it is as first input."""
+    return view.strides[-1:] == (0,), _repeats(view)
 
 
 def _repeats(view: View) -> int:
@@ -61,11 +74,17 @@ def _repeats(view: View) -> int:
 
 def _lengthen_rows(b: Builder, dst: View, src: View, chain: Chain) -> bool:
     """Expand small operands over the inner axes, so that those axes merge into long rows."""
-    if dst.ndim < 2 or dst.shape[-1] >= _SHORT_ROW or dst.size < 8 * _LONG_ROW:
+    # Where the first input broadcasts too, it becomes one whole tile that serves them all.
+    length = TILE // 4 if _repeats(src) > 1 else _LONG_ROW
+    if (
+        dst.ndim < 2
+        or dst.size < 8 * length
+        or (length == _LONG_ROW and dst.shape[-1] >= _SHORT_ROW)
+    ):
         return False
-    axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= _LONG_ROW)
+    axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= length)
     size = dst.shape[axis]
-    group = -(-_LONG_ROW // math.prod(dst.shape[axis + 1 :]))
+    group = -(-length // math.prod(dst.shape[axis + 1 :]))
     group = round_up(group, 16) if group > 16 else group
     group = size if size < 4 * group else group
     whole = size // group * group
@@ -102,8 +121,8 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     block = math.prod(dst.shape[-2:])
     one_kernel = (
         not b.careful
-        and len(chain) == 1
         and not chain[0][0].swapped
+        and all(has_kernel(link) and not link.row.operands for link, _ in chain[1:])
         and dst.is_dense
         and src.is_dense
         and all(view.dtype == F32 and _form(view) for view in views)

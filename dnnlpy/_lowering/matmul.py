@@ -8,16 +8,18 @@ from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, merge_axes
 from ..algorithms import Link
 from ..arrays import Shape
-from ..dtypes import BYTES, F32, S32, DType
+from ..dtypes import BYTES, F32, FLOATS, S32, DType
 from .chains import ADD, MUL
 from .copying import copy, dense_copy
 from .elementwise import elementwise
 from .matmul_kernel import can_hold_partial, multiply, operand_dtypes
 from .product import Factor, Product
+from .rows import reduce_rows
 
 # Sums pass through float32, which is exact for this many products of 8-bit values.
 _EXACT_LENGTH = 2**24 // (256 * 256)
 LONGEST_INT32_SUM = 2**31 // (256 * 256)
+_LONG_DOT = 2048
 _WORTH_A_CALL = 2000  # nanoseconds
 
 
@@ -116,8 +118,20 @@ def _lower(b: Builder, p: Product) -> None:
             return
         if len(p.batch) > 1 and not _is_kernel_batch(p) and _loop_over_batch(b, p):
             return
-    if p.dst.mT.is_dense and not p.dst.is_dense and not blocked and p.right.view.dtype not in BYTES:
+    if (
+        p.sizes[:2] == (1, 1)
+        and p.sizes[2] >= _LONG_DOT
+        and not (blocked or p.right.before or _is_exact(p))
+    ):
+        # A matmul kernel would use one lane of each vector register.
+        terms = [*p.left.before, (MUL, p.right.view.mT)]
+        elementwise(b, p.dst, reduce_rows(b, p.left.view, "sum", terms), p.after)
+        return
+    if not blocked and not p.batch and p.right.view.dtype in FLOATS and _is_better_transposed(p):
         p = p.transposed()
+        if not p.dst.is_dense:
+            _in_two_steps(b, p, 0)
+            return
     if _convert(b, p, strict=False):
         return
     if not _is_kernel_batch(p):
@@ -125,6 +139,18 @@ def _lower(b: Builder, p: Product) -> None:
     elif not multiply(b, p) and not _convert(b, p, strict=True):
         assert blocked, "oneDNN has a fast kernel for any dense product"
         _lower(b, _with_plain_weights(b, p))
+
+
+def _is_better_transposed(p: Product) -> bool:
+    """A kernel copies a transposed factor. With few rows or columns, that is most of its time."""
+    m, n, _ = p.sizes
+
+    def is_flipped(view: View) -> bool:
+        return view.mT.is_dense and not view.is_dense
+
+    few_rows = 4 < m <= 64 and n >= 16 * m and is_flipped(p.right.view)
+    few_columns = 1 < n <= 64 and m >= 16 * n and is_flipped(p.left.view)
+    return few_rows or few_columns or is_flipped(p.dst)
 
 
 def _own_batch(view: View, p: Product) -> Shape:

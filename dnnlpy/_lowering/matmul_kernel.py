@@ -1,7 +1,8 @@
 """The matmul primitive itself, in the forms that it gets right and runs fast."""
 
-from functools import cache
+from functools import cache, lru_cache
 
+from .._ffi.descs import Desc
 from .._ffi.features import has_vnni
 from .._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
 from .._ffi.programs import INEXACT, INVALID
@@ -110,8 +111,11 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
         views["bias"], after = first, after[1:]
     post_ops, post_views = as_post_ops(after)
     views = {name: _own(view) for name, view in {**views, **post_views}.items()}
-    if rank == 2 and any(views[name].shape[0] > 1 == views[name].shape[1] for name in post_views):
-        views = {name: _batched(view) for name, view in views.items()}  # a column needs rank 3
+    # brgemm reads a column only at rank 3, and heads interleaved by row only at rank 4.
+    has_column = any(views[name].shape[0] > 1 == views[name].shape[1] for name in post_views)
+    interleaved = any(view.shape[0] > 1 and view.order[0] != 0 for view in views.values())
+    if (rank == 2 and has_column) or (rank == 3 and interleaved and not p.right.view.blocked):
+        views = {name: _batched(view) for name, view in views.items()}
     shifts = {
         f"{name}_zero_point": view.laid_out((1,), (4,))
         for name, factor in (("src", p.left), ("weights", p.right))
@@ -126,13 +130,23 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
         fpmath=p.fpmath,
         threads=b.threads_for(p.nanoseconds),
     )
-    kernel = fast_kernel(spec)
+    kernel = (_prefers_gemm(p) and fast_kernel(spec._replace(skip="brg"))) or fast_kernel(spec)
     # The gemm kernels run post-ops as a second pass, and round or saturate 8-bit sums.
     if kernel is None or (not _is_brgemm(kernel) and (p.after or p.right.view.dtype != F32)):
         return None
     may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
     watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * _is_int32_sum(p)
     return kernel, list(views.values()), watch
+
+
+def _prefers_gemm(p: Product) -> bool:
+    """oneDNN's older gemm is up to 3 times faster on a few vectors, and a tenth on huge matrices."""
+    m, n, k = p.sizes
+    left, right = p.left.view, p.right.view
+    if p.batch or right.dtype != F32 or right.blocked or max(m, n) * k < 1 << 14:
+        return False
+    few_rows = left.is_dense and m <= (8 if right.is_dense else 4) and n * k >= 1 << 17
+    return 1 in (m, n) or few_rows or (min(m, n) >= 512 and k > 1024)
 
 
 def _is_row(view: View) -> bool:
@@ -145,6 +159,12 @@ def _own(view: View) -> View:
 
 def _batched(view: View) -> View:
     batched = view.expand_dims(0)
-    return (
-        batched._replace(blocked=view.blocked.reshape(batched.shape)) if view.blocked else batched
-    )
+    if not view.blocked:
+        return batched
+    return batched._replace(blocked=_batched_layout(view.blocked))
+
+
+@lru_cache(256)
+def _batched_layout(desc: Desc) -> Desc:
+    """brgemm wants the outermost stride on the new axis, which a reshape gives only to the last."""
+    return desc.permute_axes((1, 0)).reshape((1, *desc.shape[::-1])).permute_axes((0, 2, 1))

@@ -1,6 +1,5 @@
 """Products with packed weights, which ask for the other factor in their own precision."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -20,20 +19,18 @@ from .rows import for_rows
 
 # Rows become uint8 around this zero point, because VNNI multiplies unsigned by signed.
 ZERO_POINT = 128
-_TILE = 128 << 10
-_FEWEST_ROWS = 48  # with fewer, a thread waits for the weights
+_TILE = 1 << 21
+_FEWEST_ROWS = 256  # with fewer, the kernel waits for the weights
 
 
 def _by_rows(b: Builder, p: Product, body: Callable[[Builder, Product], None]) -> None:
-    """Convert and multiply a few rows at a time, so that they stay in cache."""
+    """Convert and multiply a block of rows at a time, so that no copy is large."""
     if p.dst.size == 0 or p.sizes[2] == 0:
         matmul(b, p._replace(right=Factor(p.right.view.laid_out(p.right.view.shape, (0, 0)))))
         return
     p = p.broadcast()
-    rows, (_, n, k) = p.dst.shape[:-1], p.sizes
-    threads = b.threads_for(p.nanoseconds)
-    lanes = threads if math.prod(rows) >= _FEWEST_ROWS * threads else 1
-    p.tiled(b, (*chunk_for(rows, max(_TILE // k, _FEWEST_ROWS), lanes), n, k), body, lanes)
+    _, n, k = p.sizes
+    p.tiled(b, (*chunk_for(p.dst.shape[:-1], max(_TILE // k, _FEWEST_ROWS)), n, k), body)
 
 
 def bfloat16_matmul(b: Builder, p: Product) -> None:

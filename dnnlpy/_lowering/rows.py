@@ -20,6 +20,7 @@ from .elementwise import TILE, elementwise
 # oneDNN adds a row's values one after another in float32, so longer rows go in stages.
 _LONGEST_SUM = 4096
 _LONGEST_ROW = 1 << 16
+_SLICES = 8
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
@@ -96,13 +97,16 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
         return
     last = [*(a for a in range(dst.ndim) if a != axis), axis]
     dst, src = dst.transpose(last), src.transpose(last)
-    if dst.shape[-1] > _LONGEST_ROW or (log and not has_kernel(Link("log"))):
+    in_steps = dst.shape[-1] > _LONGEST_ROW or (log and not has_kernel(Link("log")))
+    if in_steps or _runs_across_rows(src):
         shifted: Chain = [(SUB, reduce_rows(b, src, "max"))]
         exponent = [*shifted, (Link("exp"), None)]
+        if not log and dst.dtype == F32:  # dst keeps the exponentials, so they are computed once
+            elementwise(b, dst, src, exponent)
+            src, exponent = dst, []
         total = reduce_rows(b, src, "sum", exponent)
-        if log:
-            elementwise(b, total, total, [(Link("log"), None)])
-        elementwise(b, dst, src, [*shifted, (SUB, total)] if log else [*exponent, (DIV, total)])
+        elementwise(b, total, total, [(Link("log") if log else Link("pow", 1, -1), None)])
+        elementwise(b, dst, src, [*shifted, (SUB, total)] if log else [*exponent, (MUL, total)])
         return
 
     def attempt(b: Builder, views: dict[str, View]) -> bool:
@@ -147,6 +151,8 @@ def layer_norm(
 def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> View:
     """The max, min, sum or mul of each row of before(src), as a new float32 column."""
     before = map_operands(before, lambda view: view.broadcast_to(src.shape))
+    if not before and _runs_across_rows(src):
+        return _reduce_across(b, src, Link("add" if algorithm == "sum" else algorithm))
     *outer, length = src.shape
     pieces, tail = divmod(length, _LONGEST_SUM)
     parts = b.temp((*outer, pieces + (tail > 0)))
@@ -182,6 +188,27 @@ def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> Vi
     if tail:
         for_rows(b, [parts.narrow(-1, pieces, 1), *map(rest, inputs)], tile, 0.1)
     return parts if parts.shape[-1] == 1 else reduce_rows(b, parts, algorithm)
+
+
+def _runs_across_rows(view: View) -> bool:
+    """Whether the rows lie side by side in memory, as the columns of a row-major matrix do."""
+    axes = zip(view.shape[:-1], view.strides)
+    side_by_side = any(size >= 16 and stride == view.dtype.itemsize for size, stride in axes)
+    return side_by_side and view.shape[-1] > 1 and view.size >= TILE
+
+
+def _reduce_across(b: Builder, src: View, link: Link) -> View:
+    """Combine slices of the rows elementwise, a few at a time, which needs no transposition."""
+    while (length := src.shape[-1]) > 1:
+        width = -(-length // _SLICES)
+        whole, tail = divmod(length, width)
+        first, *others = (src.narrow(-1, index * width, width) for index in range(whole))
+        combined = b.temp(first.shape, F32, src.order)
+        elementwise(b, combined, first, [(link, other) for other in others])
+        head = combined.narrow(-1, 0, tail)
+        elementwise(b, head, head, [(link, src.narrow(-1, whole * width, tail))])
+        src = combined
+    return src
 
 
 def _reduce_by_numpy(algorithm: str, dst: Array, src: Array) -> None:

@@ -13,11 +13,12 @@ from ..algorithms import Link
 from ..arrays import Array, Shape
 from ..dtypes import F32, U8, DType
 from .buffers import round_up
-from .steps import KernelStep, LoopStep, NumpyStep, Plan, Step
+from .steps import KernelStep, LoopStep, NumpyStep, Plan, PlanStep, Step
 from .views import ABSOLUTE, ARENA, View, dense_strides
 
 # A thread must get about this many nanoseconds of work to repay waking it.
 _NANOSECONDS_A_THREAD = 4000
+_TILES_FOR_PYTHON_THREADS = 16
 
 Body = Callable[..., None]  # takes a Builder and one view for each operand of the loop
 Axes = Sequence[int | None]  # the grid axis that each axis of a view follows
@@ -50,7 +51,7 @@ class Builder:
     def _borrow(self, nbytes: int) -> View:
         """Arena memory for one step only."""
         self._peak = max(self._peak, self._top + round_up(nbytes))
-        return View.dense(ARENA, (nbytes,), U8, self._top)
+        return View(ARENA, self._top, (nbytes,), (1,), U8)
 
     def temp(self, shape: Shape, dtype: DType = F32, order: Shape | None = None) -> View:
         nbytes = round_up(math.prod(shape) * dtype.itemsize)
@@ -94,9 +95,7 @@ class Builder:
     def include(self, plan: Plan, views: Sequence[View], title: str) -> None:
         """Add a finished plan, with the views as its operands."""
         self._scales |= plan.scales
-        shifts = np.zeros((1, len(views) + 1), np.int64)
-        operands = (self._borrow(plan.arena_bytes), *views)
-        self._steps.append(LoopStep([plan], np.zeros(1, np.intp), shifts, operands, 1, title))
+        self._steps.append(PlanStep(plan, (self._borrow(plan.arena_bytes), *views), title))
 
     def tiled(
         self,
@@ -131,8 +130,8 @@ class Builder:
             return inner.finish()
 
         bodies = [lower(tile) for tile in itertools.product(*sizes)]
-        if not all(plan.is_native for plan in bodies) and lanes > 1:
-            lanes = 1  # Python runs the loop, so the kernels get the threads
+        if lanes > 1 and tiles < _TILES_FOR_PYTHON_THREADS and not all(p.is_native for p in bodies):
+            lanes = 1
             bodies = [lower(tile) for tile in itertools.product(*sizes)]
 
         which = np.zeros(tiles, np.intp)
@@ -157,7 +156,8 @@ def chunk_for(shape: Shape, elements: int, lanes: int = 1) -> Shape:
     """A tile of whole inner axes and about `elements` at most, in a number that suits the lanes."""
     total = math.prod(shape)
     tiles = round_up(-(-total // max(elements, 1)), lanes)
-    room, chunk = -(-total // tiles), []
+    room = -(-total // tiles)
+    chunk: list[int] = []
     for size in reversed(shape):
         part = -(-size // -(-size // max(room, 1)))
         if not chunk and 64 < part < size:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from .._ffi import programs
 from .._ffi.kernels import Kernel
 from ..arrays import Array
-from .views import ABSOLUTE, View
+from .views import View
 
 _KERNEL_BYTES = 48 << 10  # about what a primitive's code and descriptors take
 _STEP_BYTES = 1 << 10
@@ -67,35 +68,67 @@ class LoopStep(NamedTuple):
     which: Array
     shifts: Array
     views: tuple[View, ...]
-    lanes: int = 1
-    title: str = ""
+    lanes: int
+
+    @property
+    def lane_bytes(self) -> int:
+        return max(body.arena_bytes for body in self.bodies)
 
     def native(self) -> programs.Step:
         bodies = [body.program for body in self.bodies]
-        lane_bytes = max(body.arena_bytes for body in self.bodies)
         addresses = _addresses(self.views)
         return programs.loop_step(
-            bodies, self.which, self.shifts, self.lanes, lane_bytes, addresses
+            bodies, self.which, self.shifts, self.lanes, self.lane_bytes, addresses
         )
 
     def run(self, bases: list[int]) -> int:
-        starts = [v.offset + (0 if v.slot == ABSOLUTE else bases[v.slot]) for v in self.views]
-        for body, shifted in zip(self.which.tolist(), (self.shifts + starts).tolist()):
-            if status := self.bodies[body].run(shifted):
-                return status
-        return 0
+        starts = [view.address(bases) for view in self.views]
+        tiles = list(zip(self.which.tolist(), (self.shifts + starts).tolist()))
+
+        def run_lane(lane: int) -> int:
+            for body, (arena, *operands) in tiles[lane :: self.lanes]:
+                if status := self.bodies[body].run([arena + lane * self.lane_bytes, *operands]):
+                    return status
+            return 0
+
+        if self.lanes == 1:
+            return run_lane(0)
+        with ThreadPoolExecutor(self.lanes) as pool:  # NumPy's loops release the GIL
+            return max(pool.map(run_lane, range(self.lanes)))
 
     def describe(self) -> Iterator[str]:
         threads = f" over {self.lanes} threads" if self.lanes > 1 else ""
-        yield self.title or f"for each of {len(self.which)} tiles{threads}:"
+        yield f"for each of {len(self.which)} tiles{threads}:"
         yield from (f"  {line}" for line in self.bodies[0].describe())
 
 
-Step = KernelStep | NumpyStep | LoopStep
+class PlanStep(NamedTuple):
+    """Runs a finished plan, with view i as its slot i. View 0 is its arena."""
+
+    body: "Plan"
+    views: tuple[View, ...]
+    title: str
+
+    @property
+    def bodies(self) -> tuple["Plan"]:
+        return (self.body,)
+
+    def native(self) -> programs.Step:
+        return programs.program_step(self.body.program, _addresses(self.views))
+
+    def run(self, bases: list[int]) -> int:
+        return self.body.run([view.address(bases) for view in self.views])
+
+    def describe(self) -> Iterator[str]:
+        yield f"{self.title}:"
+        yield from (f"  {line}" for line in self.body.describe())
+
+
+Step = KernelStep | NumpyStep | LoopStep | PlanStep
 
 
 def _needs_python(step: Step) -> bool:
-    if isinstance(step, LoopStep):
+    if isinstance(step, LoopStep | PlanStep):
         return not all(body.is_native for body in step.bodies)
     return isinstance(step, NumpyStep)
 
@@ -111,19 +144,19 @@ class Plan:
         self.scales = scales  # whether more threads could change the plan
         self.is_native = not any(map(_needs_python, steps))
         self._constants = constants
-        self.kernels: frozenset[Kernel] = frozenset()
-        self.is_watched = False
-        self.table_bytes = _STEP_BYTES * len(steps)
-        for step in steps:
-            if isinstance(step, KernelStep):
-                self.kernels |= {step.kernel}
-                self.is_watched |= bool(step.watch)
-            elif isinstance(step, LoopStep):
-                self.table_bytes += step.shifts.nbytes + 2 * step.which.nbytes
-                for body in step.bodies:
-                    self.kernels |= body.kernels
-                    self.is_watched |= body.is_watched
-                    self.table_bytes += body.table_bytes
+        kernel_steps = [step for step in steps if isinstance(step, KernelStep)]
+        loops = [step for step in steps if isinstance(step, LoopStep)]
+        bodies = {body for step in steps for body in getattr(step, "bodies", ())}
+        self.kernels: set[Kernel] = {step.kernel for step in kernel_steps}
+        self.kernels.update(*(body.kernels for body in bodies))
+        self.is_watched: bool = any(s.watch for s in kernel_steps) or any(
+            b.is_watched for b in bodies
+        )
+        self.table_bytes: int = (
+            _STEP_BYTES * len(steps)
+            + sum(loop.shifts.nbytes + 2 * loop.which.nbytes for loop in loops)
+            + sum(body.table_bytes for body in bodies)
+        )
 
     @property
     def nbytes(self) -> int:
@@ -132,8 +165,8 @@ class Plan:
     @cached_property
     def parts(self) -> list[Any]:
         parts: list[Any] = []
-        steps: Any
-        for in_python, steps in itertools.groupby(self.steps, _needs_python):
+        for in_python, group in itertools.groupby(self.steps, _needs_python):
+            steps: list[Any] = list(group)
             parts += steps if in_python else [programs.Program([step.native() for step in steps])]
         return parts or [programs.Program([])]
 

@@ -90,6 +90,9 @@ class View(NamedTuple):
         """Whether the two are one operand. No other overlap reaches a lowering."""
         return self[:2] == other[:2]
 
+    def at(self, slot: int, offset: int) -> "View":
+        return View(slot, offset, *self[2:])
+
     def laid_out(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
         return View(self.slot, self.offset, tuple(shape), tuple(strides), self.dtype)
 
@@ -141,9 +144,11 @@ class View(NamedTuple):
         """An ndarray of this layout for NumPy's view arithmetic. It has no data: never read it."""
         return array_at(PHANTOM_BASE + self.offset, self.shape, self.strides, self.dtype)
 
+    def address(self, bases: Sequence[int]) -> int:
+        return self.offset + (0 if self.slot == ABSOLUTE else bases[self.slot])
+
     def resolve(self, bases: Sequence[int]) -> Array:
-        base = 0 if self.slot == ABSOLUTE else bases[self.slot]
-        return array_at(base + self.offset, self.shape, self.strides, self.dtype)
+        return array_at(self.address(bases), self.shape, self.strides, self.dtype)
 
     def __str__(self) -> str:
         shape = self.shape if self.blocked else self.unbroadcast().shape

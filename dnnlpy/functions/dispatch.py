@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from .._ffi.programs import run_three
 from .._lowering.aliasing import check_writable, lower_safely, relation
+from .._lowering.copying import cast
 from .._plan.buffers import allocator
 from .._plan.builder import Builder
 from .._plan.routines import LISTENERS, ROUTINES, Routine, remember
@@ -41,7 +42,7 @@ class Call(Routine):
     def __init__(
         self, op: Operation, views: list[View], out: View | None, relations: Sequence[int]
     ) -> None:
-        result = op.result(views)
+        result = op.checked_result(views)
         dst = result.view(1) if out is None else _checked_out(op, out, result)
         self.new_result = allocator(dst)
         self.warning = result.fallback
@@ -50,17 +51,13 @@ class Call(Routine):
             if dst.dtype != result.dtype and not (dst.dtype in FLOATS and result.dtype in FLOATS):
                 staged = b.temp(dst.shape, result.dtype)
                 lower(b, staged, views)
-                b.numpy(_cast, [dst, staged], "cast", "out has another dtype than the result")
+                b.numpy(cast, [dst, staged], "cast", "out has another dtype than the result")
             elif result.fallback:
                 op.by_numpy(b, dst, views, "oneDNN has no exact kernel for this dtype")
             else:
                 op.lower(b, dst, views)
 
         super().__init__(lambda b: lower_safely(b, lower, dst, views, relations, op.first_reusable))
-
-
-def _cast(dst: Array, src: Array) -> None:
-    np.copyto(dst, src, casting="unsafe")
 
 
 def _checked_out(op: Operation, out: View, result: Result) -> View:
@@ -95,6 +92,8 @@ def apply(op: Operation, operands: Sequence[Any], out: Any = None) -> Array:
     signature: list[Any] = [op]
     for x in operands:
         if type(x) is not ndarray:
+            if isinstance(x, Deferred):
+                return x.record(op, operands, out)
             return _apply_to_foreign(op, operands, out)
         signature += (x.shape, x.strides, x.dtype)
     target, relations = None, []
@@ -107,10 +106,7 @@ def apply(op: Operation, operands: Sequence[Any], out: Any = None) -> Array:
     key = tuple(signature)
     call = _cached(key)
     if call is None:
-        views = [
-            View.of(as_array(x, f"{op.name}: {name}", numbers=op.takes_numbers), slot)
-            for slot, (name, x) in enumerate(zip(op.operands, operands), 2)
-        ]
+        views = [View.of(x, slot) for slot, x in enumerate(operands, 2)]
         call = Call(op, views, None if target is None else View.of(target, 1), relations)
         remember(key, call)
     else:
@@ -143,6 +139,8 @@ def single(op: Operation, x: Any, out: Any) -> Array:
             if status := run_three(call.small, id(result), id(x), id(x)):
                 call.recover(status, (result, x))
             return result
+    elif isinstance(x, Deferred):
+        return x.record(op, (x,), out)
     return apply(op, (x,), out)
 
 

@@ -13,6 +13,8 @@ from ..dtypes import FLOATS
 from .dispatch import apply, as_operand, pair, single
 from .operations import Elementwise
 
+BINARY_OPERATIONS: dict[str, Elementwise] = {}
+
 
 class Unary(Protocol):
     def __call__(self, x: Any, *, out: Any = None) -> Array: ...
@@ -39,7 +41,7 @@ def _unary(maker: Callable[[], post.PostOp]) -> Unary:
 
 def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
     link = maker(None).link
-    op = _operation(maker.__name__, link)
+    op = BINARY_OPERATIONS[maker.__name__] = _operation(maker.__name__, link)
     exact = link.row.compares or link.name == "div"
 
     def function(a: Any, b: Any, *, out: Any = None) -> Array:
@@ -47,10 +49,10 @@ def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
             return pair(op, a, b)
         if is_python_scalar(b):
             a = as_operand(a, f"{op.name}: a")
-            b = _scalar(b, a.dtype, exact)
+            b = scalar(b, a.dtype, exact)
         elif is_python_scalar(a):
             b = as_operand(b, f"{op.name}: b")
-            a = _scalar(a, b.dtype, exact)
+            a = scalar(a, b.dtype, exact)
         return apply(op, (a, b), out)
 
     return post.named_after(maker, function)
@@ -58,12 +60,12 @@ def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
 
 @lru_cache(256, typed=True)
 def _remembered_scalar(value: Any, dtype: Any, exact: bool) -> Array:
-    scalar = scalar_beside(value, dtype, exact)
-    scalar.flags.writeable = False
-    return scalar
+    array = scalar_beside(value, dtype, exact)
+    array.flags.writeable = False
+    return array
 
 
-def _scalar(value: Any, dtype: Any, exact: bool) -> Array:
+def scalar(value: Any, dtype: Any, exact: bool) -> Array:
     # 0.0 and -0.0 are one key to a cache, and divide differently.
     return (_remembered_scalar if value else scalar_beside)(value, dtype, exact)
 
@@ -130,7 +132,7 @@ def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Any = None) -> Array:
         return maximum(x, x if lo is None else lo, out=out)
     if lo is None:
         return minimum(x, hi, out=out)
-    limits = [_scalar(v, x.dtype, False) if is_python_scalar(v) else v for v in (lo, hi)]
+    limits = [scalar(v, x.dtype, False) if is_python_scalar(v) else v for v in (lo, hi)]
     return apply(_CLIP, (x, *limits), out)
 
 

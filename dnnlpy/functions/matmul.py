@@ -7,26 +7,17 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .._ffi.descs import Desc, with_tag
-from .._ffi.kernels import Kernel, Spec
-from .._lowering.copying import copy
-from .._lowering.matmul import LONGEST_INT32_SUM
-from .._lowering.matmul_kernel import is_fast
-from .._lowering.packed import ZERO_POINT
-from .._plan.buffers import allocate
-from .._plan.routines import Routine
-from .._plan.views import View
 from ..algorithms import DEQUANTIZE, FINITE_OR_NAN, QUANTIZE, Link
-from ..arrays import Array, Shape
-from ..dtypes import BYTES, F32, S8, S32, U8, DType, as_dtype
+from ..arrays import Array
+from ..dtypes import BYTES, F32, S32, DType, as_dtype
 from ..errors import InvalidArgumentsError
 from ..post import PostOp, checked
 from ..quantized import FrozenWeights, Quantized, checked_parameters, frozen_form
 from .dispatch import apply, pair
-from .product import MatMul, PackLayout, unpack
+from .packing import PackLayout, layout_for
+from .product import MatMul
 from .quantization import dequantize, parts_of, quantize
 
-_NOMINAL_ROWS = 128  # oneDNN's choice of layout depends on M; this one is fast for every M
 _BIAS = Link("add")
 
 
@@ -40,8 +31,7 @@ def _operation(
     requantized: bool,
     *links: Link,
 ) -> MatMul:
-    extra = 2 if pack and pack.dtype == S8 else len(before_b)
-    names = ["a"] * (1 + len(before_a)) + ["b"] * (1 + extra) + ["bias"] * biased
+    names = ["a"] * (1 + len(before_a)) + ["b"] * (1 + len(before_b)) + ["bias"] * biased
     names += [f"the operand of post_ops[{i}]" for i, link in enumerate(links) if link.row.operands]
     names += ["out_scale", "out_zero_point"] * requantized
     last = QUANTIZE if requantized else (FINITE_OR_NAN,) * (dtype in BYTES)
@@ -49,7 +39,7 @@ def _operation(
     return MatMul("matmul", tuple(names), before_a, before_b, pack, links, dtype)
 
 
-_PLAIN = _operation((), (), None, False, None, False)
+PLAIN_PRODUCT = _operation((), (), None, False, None, False)
 
 
 def matmul(
@@ -75,13 +65,13 @@ def matmul(
         and bias is dtype is out is out_scale is out_zero_point is None
         and post_ops == ()
     ):
-        return pair(_PLAIN, a, b)
+        return pair(PLAIN_PRODUCT, a, b)
     dtype = None if dtype is None else as_dtype(dtype)
     before_a: tuple[Link, ...] = ()
     before_b: tuple[Link, ...] = ()
     layout = None
     if type(b) is Packed:
-        layout, operands = b._layout, [dequantize(a) if type(a) is Quantized else a, *b._operands]
+        layout, operands = b._layout, [dequantize(a) if type(a) is Quantized else a, b._array]
     elif type(a) is Quantized or type(b) is Quantized:
         unscaled = dtype == S32 and all(getattr(x, "dtype", None) in BYTES for x in (a, b))
         (before_a, left), (before_b, right) = _factor(a, unscaled), _factor(b, unscaled)
@@ -127,39 +117,19 @@ def _output_quantization(dtype: DType | None, scale: Any, zero_point: Any) -> tu
     return scale, zero_point.astype(F32)
 
 
-@lru_cache(256)
-def _layout(shape: Shape, dtype: DType, stored: DType) -> PackLayout:
-    if 0 in shape:
-        return PackLayout(dtype, None)
-    k, n = shape
-    src = View.dense(0, (_NOMINAL_ROWS, k), U8 if stored == S8 else stored)
-    dst = View.dense(0, (_NOMINAL_ROWS, n), F32)
-    descs = (("src", src.desc), ("weights", with_tag(shape, stored, "any")), ("dst", dst.desc))
-    chosen: Desc = Kernel(Spec("matmul", descs)).desc("weights")
-    return PackLayout(dtype, chosen if chosen.blocks else None)
-
-
 class Packed(FrozenWeights):
     """A frozen (K, N) matrix, laid out for this CPU's matmul kernel. Make one with `pack`."""
 
     def __init__(self, weights: Array | Quantized) -> None:
         self.shape, self.dtype = weights.shape, weights.dtype
-        matrix = weights.values if isinstance(weights, Quantized) else weights
-        too_long = self.dtype == S8 and self.shape[0] > LONGEST_INT32_SUM
-        stored = self.dtype if is_fast(self.dtype) and not too_long else F32
-        self._layout = _layout(self.shape, self.dtype, stored)
-        self._operands = [_stored(matrix, stored, self._layout.blocked)]
-        if isinstance(weights, Quantized):
-            offsets = -ZERO_POINT * matrix.sum(0, dtype=np.int64)
-            scales = np.broadcast_to(weights.scale, self.shape[1:])
-            self._operands += [scales.copy(), offsets.astype(F32)]
-        for array in self._operands:
-            array.flags.writeable = False
+        self._layout = layout_for(self.shape, self.dtype)
+        self._array = self._layout.store(weights)
+        self._product = _operation((), (), self._layout, False, None, False)
 
     @property
     def weights(self) -> Array | Quantized:
         """A plain copy of the matrix: an array, or a Quantized for an int8 pack."""
-        return unpack(self._layout, *self._operands[:2])
+        return self._layout.load(self._array)
 
     def __rmatmul__(self, x: Any) -> Array:
         return matmul(x, self)
@@ -170,17 +140,6 @@ class Packed(FrozenWeights):
     def __repr__(self) -> str:
         blocked = self._layout.blocked
         return f"<Packed {self.dtype} {self.shape} as {blocked.tag if blocked else 'ab'}>"
-
-
-def _stored(matrix: Array, dtype: DType, blocked: Desc | None) -> Array:
-    """The matrix in its kernel's layout. If that is blocked, the array only marks its start."""
-    plain = np.ascontiguousarray(matrix, dtype)
-    raw = allocate((blocked.size if blocked else plain.nbytes,), U8, recycle=False)
-    stored = np.ndarray(matrix.shape, dtype, raw, strides=(0, 0) if blocked else None)
-    dst = View.of(stored, 1)._replace(blocked=blocked)
-    Routine(lambda b: copy(b, dst, View.of(plain, 2))).run((stored, plain))
-    raw.base.flags.writeable = False  # type: ignore[union-attr]
-    return stored
 
 
 def pack(weights: Any, dtype: Any = None) -> Packed:

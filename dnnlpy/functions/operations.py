@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._lowering import rows
-from .._lowering.copying import copy
+from .._lowering.copying import cast, copy, in_numpy_tiles
 from .._lowering.elementwise import elementwise
 from .._plan.builder import Builder
 from .._plan.views import View, broadcast_shapes, dense_strides
 from ..algorithms import Link, with_operands
-from ..arrays import Array, Shape, as_axis, broadcasts_to
+from ..arrays import Array, Shape, as_axis, broadcasts_to, check_dtype
 from ..dtypes import BOOL, FLOATS, INTEGERS, U8, DType, float_result
 from ..errors import Error, InvalidArgumentsError, InvalidTypeError, OutOfMemoryError
 from ..reference import formulas
@@ -47,8 +47,13 @@ class Operation:
         """From this operand on, the output may be the operand itself."""
         return len(self.operands)
 
+    def checked_result(self, views: Sequence[View]) -> Result:
+        for name, view in zip(self.operands, views):
+            check_dtype(view.dtype, f"{self.name}: {name}", self.takes_numbers)
+        return self.result(views)
+
     def result(self, views: Sequence[View]) -> Result:
-        """Check the operands, and describe the result."""
+        """Check that the operands go together, and describe the result."""
         raise NotImplementedError
 
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
@@ -163,12 +168,9 @@ class Copy(Operation):
         (src,) = views
         if dst.dtype == src.dtype or (dst.dtype in FLOATS and src.dtype in FLOATS + INTEGERS):
             copy(b, dst, src)
-        else:
+        elif dst.size:
             why = "oneDNN lacks this dtype, or rounds and saturates where NumPy truncates and wraps"
-            self.by_numpy(b, dst, views, why)
-
-    def formula(self, *arrays: Array) -> Array:
-        return arrays[0]
+            in_numpy_tiles(b, cast, dst, src, why)
 
     def reference(self, *arrays: Array) -> Array:
         return arrays[0] if self.dtype is None else arrays[0].astype(self.dtype)

@@ -7,31 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.descs import Desc
-from .._ffi.programs import address_of
 from .._lowering.matmul import matmul
 from .._lowering.packed import bfloat16_matmul, int8_matmul
 from .._lowering.product import Factor, Product
-from .._plan.blocked import read_blocked
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, broadcast_shapes
 from ..algorithms import Link, with_operands
 from ..arrays import Array, Shape
 from ..dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S8, S32, DType, float_result
 from ..errors import InvalidArgumentsError, InvalidTypeError
-from ..quantized import Quantized
 from ..reference import formulas
 from .operations import Operation, Result
+from .packing import PackLayout
 
 _NUMPY_BLOCK = 1 << 20  # elements that NumPy may convert at a time
-
-
-@dataclass(frozen=True, eq=False)
-class PackLayout:
-    """How a pack's operands are to be read: its matrix, and for int8 its scales and offsets."""
-
-    dtype: DType
-    blocked: Desc | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +90,7 @@ class MatMul(Operation):
             list(with_operands(self.links, rest)),
         )
         if self.pack and self.pack.dtype == S8:
-            int8_matmul(b, product, *right[1:])
+            int8_matmul(b, product, *self.pack.column_views(right[0]))
         elif self.pack and self.pack.dtype == BF16:
             bfloat16_matmul(b, product)
         else:
@@ -125,18 +114,10 @@ class MatMul(Operation):
         left, right, rest = self._split([formulas.as_floats(array) for array in arrays])
         a = formulas.chain(self.before_a, *left)
         if self.pack:
-            _, (matrix, *parts), _ = self._split(arrays)
-            product = formulas.frozen_product(a, unpack(self.pack, matrix, *parts[:1]))
+            product = formulas.frozen_product(a, self.pack.load(self._split(arrays)[1][0]))
         else:
             product = a @ formulas.chain(self.before_b, *right)
         return formulas.chain(self.links, np.asarray(product), *rest)
-
-
-def unpack(layout: PackLayout, matrix: Array, scales: Array | None = None) -> Array | Quantized:
-    if layout.blocked:
-        matrix = read_blocked(address_of(matrix), layout.blocked)
-    plain = matrix.astype(layout.dtype)
-    return plain if scales is None else Quantized(plain, scales, axis=1)
 
 
 def _are_whole(links: Sequence[Link], operands: Sequence[Array]) -> bool:
@@ -164,6 +145,7 @@ def _numpy_matmul(a: Array, b: Array, dtype: DType) -> Array:
         if x.size > 2 * _NUMPY_BLOCK and x.ndim > 1 and x.dtype != dtype and x.shape[axis] > 1:
             (step,) = chunk_for((x.shape[axis],), _NUMPY_BLOCK * x.shape[axis] // x.size)
             blocks = np.array_split(x, math.ceil(x.shape[axis] / step), axis)
-            parts = [_numpy_matmul(*((p, b) if axis == -2 else (a, p)), dtype) for p in blocks]
+            pairs = [(block, b) if axis == -2 else (a, block) for block in blocks]
+            parts = [_numpy_matmul(left, right, dtype) for left, right in pairs]
             return np.concatenate(parts, result_axis)
     return np.asarray(np.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False)))

@@ -7,8 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from .guard import MESSAGE, Guard
-from .lazy import Evaluate, Lazy, Trace, unwrap
+from .lazy import Lazy
 from .running import evaluate
+from .trace import Evaluate, Trace, unwrap
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -56,7 +57,7 @@ def traced(
     kwargs: dict[str, Any],
 ) -> Any:
     """Call `function` on lazy values, with `evaluate` to run each graph that it records."""
-    trace = Trace(evaluate, guard)
+    trace = Trace(evaluate, guard, Lazy)
     try:
         result = _call(trace, function, args, kwargs)
         trace.flush()

@@ -45,8 +45,11 @@ def plain_steps(graph: Graph) -> list[Step]:
     return [
         Step(
             call.op,
-            call.output.view._replace(slot=root),
-            tuple(value.view._replace(slot=source) for value, source in zip(call.inputs, sources)),
+            call.output.view.at(root, 0),
+            tuple(
+                value.view.at(source, value.view.offset)
+                for value, source in zip(call.inputs, sources)
+            ),
             (call.op.name,),
         )
         for root, (call, *sources) in enumerate(graph.nodes)
@@ -66,7 +69,9 @@ def _joined(first: Step, second: Step, index: int) -> Step | None:
     rows = [link.row for link in second.op.links]
     # A step that jumps must see the rounding of a narrow dtype, as it would unfused.
     rounding_matters = first.dst.dtype != F32 and any(r.compares or r.name == "round" for r in rows)
-    whole = used.broadcast_to(used.shape) == first.dst.broadcast_to(first.dst.shape)
+    whole = used == first.dst or used.broadcast_to(used.shape) == first.dst.broadcast_to(
+        first.dst.shape
+    )
     narrows = first.dst.dtype != F32 and second.dst.dtype != first.dst.dtype
     if not whole or rounding_matters or narrows or (index == 1 and not rows[0].operands):
         return None

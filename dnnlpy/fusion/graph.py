@@ -8,7 +8,7 @@ import numpy as np
 
 from .._ffi.programs import address_of
 from .._plan.views import PHANTOM_BASE, View
-from ..arrays import Array, Shape, as_array
+from ..arrays import Array, Shape
 from ..dtypes import DType
 from ..functions.operations import Operation
 
@@ -69,9 +69,7 @@ class Signature:
 @lru_cache(4096)
 def signature(op: Operation, *inputs: Layout) -> Signature | None:
     """None if the operation falls back to NumPy."""
-    for name, value in zip(op.operands, inputs):
-        as_array(np.empty(0, value.dtype), f"{op.name}: {name}", numbers=op.takes_numbers)
-    result = op.result([value.view for value in inputs])
+    result = op.checked_result([value.view for value in inputs])
     view = result.view(0)
     return None if result.fallback else Signature(op, inputs, layout(*view[2:5]))
 

@@ -40,7 +40,7 @@ class Guard:
             return array.flat[:: array.size // _SAMPLES | 1].tobytes()
         total = 0
         for chunk in np.nditer(array, ["external_loop", "buffered"], buffersize=1 << 16):
-            total = zlib.crc32(np.ascontiguousarray(chunk).view(np.uint8), total)
+            total = zlib.crc32(np.ascontiguousarray(chunk).view(np.uint8).data, total)
         return total
 
     def unlock(self) -> None:

@@ -1,108 +1,22 @@
-"""Lazy values, which record what is done to them, and the trace that they record into."""
+"""The ndarray interface of the values inside a fused function."""
 
-import copy
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
-from weakref import ref
 
 import numpy as np
 from numpy import ndarray
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .._plan.routines import LISTENERS, report
-from ..arrays import Array, as_array
-from ..dtypes import BOOL, FLOATS, float_result
+from ..arrays import Array
+from ..dtypes import BOOL, F32, FLOATS, float_result
 from ..functions import elementwise
-from ..functions.dispatch import Deferred, apply
-from ..functions.matmul import Packed, matmul
+from ..functions.matmul import PLAIN_PRODUCT, Packed, matmul
 from ..functions.movement import COPY, astype
-from ..functions.operations import Operation
-from .graph import Graph, Layout, Node, layout, signature, viewed
-from .guard import COPY_UP_TO, Guard, can_change
-
-Evaluate = Callable[[Graph, Sequence[Array]], Sequence[Array]]
-
-
-class Trace:
-    """The operations that one call of a fused function has recorded and not yet run."""
-
-    def __init__(self, evaluate: Evaluate, guard: Guard) -> None:
-        self.evaluate = evaluate
-        self.guard = guard
-        self.is_open = True
-        self.nodes: list[Node] = []
-        self.inputs: list[Array] = []
-        self.pending: list[ref[Lazy]] = []
-        self._known: dict[int, tuple[int, Layout]] = {}
-
-    def input(self, array: Array) -> tuple[int, Layout]:
-        known = self._known.get(id(array))
-        if known is not None:
-            return known
-        copied = False
-        if can_change(array):
-            copied = array.nbytes <= COPY_UP_TO
-            if copied:
-                array = array.copy("K")
-            else:
-                self.guard.watch(array)
-        known = ~len(self.inputs), layout(array.shape, array.strides, array.dtype)
-        self.inputs.append(array)
-        if not copied:
-            self._known[id(array)] = known
-        return known
-
-    def flush(self) -> None:
-        """Compute every value that something still refers to, and start a new graph."""
-        self.guard.verify()
-        live = [value for pending in self.pending if (value := pending()) is not None]
-        if live:
-            roots = tuple(sorted({value.root for value in live}))
-            arrays = dict(zip(roots, self.evaluate(Graph(tuple(self.nodes), roots), self.inputs)))
-            for value in live:
-                value.array = value.layout.within(arrays[value.root])
-        self.nodes, self.inputs, self.pending, self._known = [], [], [], {}
-
-    def wrap(self, value: Any) -> Any:
-        """A lazy value for an array, so that what is done to it is recorded."""
-        if type(value) not in (ndarray, np.memmap) or not self.is_open:
-            return value
-        lazy = Lazy.__new__(Lazy)
-        lazy.trace, lazy.array = self, np.asarray(value)
-        lazy.shape, lazy.dtype = value.shape, value.dtype
-        return lazy
-
-    def by_numpy(
-        self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> Any:
-        """Run anything on real arrays. It may write to them, so all that is pending runs first."""
-        self.flush()
-        if LISTENERS and self.is_open:
-            report(f"NumPy {name}: not recorded, so the steps before it run first")
-        result = function(*unwrap(args), **unwrap(kwargs))
-        return tuple(map(self.wrap, result)) if type(result) is tuple else self.wrap(result)
-
-
-def unwrap(value: Any) -> Any:
-    """The value with arrays for lazy values, in any nest of tuples, lists and dicts."""
-    kind = type(value)
-    if kind is Lazy:
-        return value.compute()
-    if isinstance(value, tuple | list):
-        items = [unwrap(item) for item in value]
-        if all(map(operator.is_, items, value)):
-            return value
-        return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    if isinstance(value, dict):
-        changed = {key: new for key, item in value.items() if (new := unwrap(item)) is not item}
-        if changed:
-            value = copy.copy(value)
-            value.update(changed)
-    return value
-
+from .graph import viewed
+from .trace import Recorded, unwrap
 
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.matmul: matmul,
@@ -135,60 +49,17 @@ def _kind(value: Any) -> Any:
     return value.dtype if kind is Lazy or kind is ndarray or isinstance(value, np.generic) else kind
 
 
-class Lazy(Deferred, NDArrayOperatorsMixin):
-    """Stands for an array inside a fused function. `array` is None until it is computed."""
+class Lazy(Recorded, NDArrayOperatorsMixin):
+    """Stands for an array inside a fused function."""
 
-    __slots__ = ("__weakref__", "array", "dtype", "is_shared", "layout", "root", "shape", "trace")
-    trace: Trace
-    array: Any
-    root: int
-    layout: Layout
-    is_shared: bool  # whether another value is a view of the same memory
-
-    def _pending(self, root: int, place: Layout, is_shared: bool) -> "Lazy":
-        lazy = Lazy.__new__(Lazy)
-        lazy.trace = trace = self.trace
-        lazy.array = None
-        lazy.root = root
-        lazy.layout = place
-        lazy.shape = place.shape
-        lazy.dtype = place.dtype
-        lazy.is_shared = is_shared
-        trace.pending.append(ref(lazy))
-        return lazy
-
-    def record(self, op: Operation, operands: Sequence[Any], out: Any) -> Any:
-        trace = self.trace
-        if out is None and trace.is_open:
-            roots, layouts = [], []
-            for x in operands:
-                if type(x) is Lazy:
-                    if x.array is None and x.trace is trace:
-                        roots.append(x.root)
-                        layouts.append(x.layout)
-                        continue
-                    x = x.compute()
-                elif type(x) is not ndarray:
-                    x = as_array(x, f"{op.name}: {op.operands[len(roots)]}")
-                root, place = trace.input(x)
-                roots.append(root)
-                layouts.append(place)
-            if call := signature(op, *layouts):
-                trace.nodes.append((call, *roots))
-                return self._pending(len(trace.nodes) - 1, call.output, False)
-        trace.flush()
-        return trace.wrap(apply(op, unwrap(list(operands)), unwrap(out)))
-
-    def compute(self) -> Array:
-        if self.array is None:
-            self.trace.flush()
-        return self.array
+    __slots__ = ()
 
     def _view(self, method: str, *arguments: Any) -> Any:
         if self.array is not None:
             return self.trace.wrap(getattr(self.array, method)(*arguments))
-        flat = [tuple(a) if isinstance(a, list) else a for a in arguments]
-        place = viewed(self.layout, method, *flat)
+        if arguments and type(arguments[0]) in (list, ndarray, Lazy):
+            arguments = (tuple(arguments[0]), *arguments[1:])
+        place = viewed(self.layout, method, *arguments)
         if place is None:
             return self.copy()._view(method, *arguments)
         self.is_shared = True
@@ -280,14 +151,21 @@ def _install_operator(name: str, ufunc: np.ufunc) -> None:
     function = _UFUNCS[ufunc]
     forward, backward, in_place = (getattr(Lazy, f"__{side}{name}__") for side in ("", "r", "i"))
 
+    op = PLAIN_PRODUCT if function is matmul else elementwise.BINARY_OPERATIONS[function.__name__]
+    takes_scalars = name not in ("pow", "matmul")
+
     def left(self: Lazy, other: Any) -> Any:
+        kind = type(other)
+        if self.dtype is F32:  # the usual cases, in the fewest steps
+            if (kind is Lazy or kind is ndarray) and other.dtype is F32:
+                return self.record(op, (self, other), None)
+            if kind is float and takes_scalars:
+                return self.record(op, (self, elementwise.scalar(other, F32, False)), None)
+        if kind is Packed and function is matmul:
+            return self.record(other._product, (self, other._array), None)
         if self.trace.is_open and _records(ufunc, self.dtype, _kind(other)):
             return function(self, other)
-        return (
-            matmul(self, other)
-            if type(other) is Packed and function is matmul
-            else forward(self, other)
-        )
+        return forward(self, other)
 
     def right(self: Lazy, other: Any) -> Any:
         if self.trace.is_open and _records(ufunc, _kind(other), self.dtype):
@@ -323,18 +201,7 @@ for _name, _ufunc in {
     "matmul": np.matmul,
 }.items():
     _install_operator(_name, _ufunc)
-for _name in [
-    "bool",
-    "float",
-    "int",
-    "index",
-    "complex",
-    "repr",
-    "str",
-    "format",
-    "contains",
-    "setitem",
-    "dlpack",
-    "dlpack_device",
-]:
+for _name in ("bool", "float", "int", "index", "complex", "repr", "str", "format", "contains"):
     _install_conversion(f"__{_name}__")
+for _name in ("__setitem__", "__dlpack__", "__dlpack_device__"):
+    _install_conversion(_name)

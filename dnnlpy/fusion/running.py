@@ -37,7 +37,7 @@ class _GraphRoutine(Routine):
 def step_routine(step: Step) -> Routine:
     """Shared by all steps of one operation and layout, as the layers of a model are."""
     op = step.op
-    dst, *views = (v._replace(slot=n, offset=0) for n, v in enumerate((step.dst, *step.inputs), 1))
+    dst, *views = (v.at(n, 0) for n, v in enumerate((step.dst, *step.inputs), 1))
     return cached((op, dst, *views), lambda b: op.lower(b, dst, views))
 
 
@@ -49,8 +49,8 @@ def _lower(steps: Sequence[Step], outputs: Sequence[Root], b: Builder) -> None:
     def placed(view: View) -> View:
         root = view.slot
         if root in offsets:
-            return view._replace(slot=arena.slot, offset=arena.offset + offsets[root] + view.offset)
-        return view._replace(slot=slots[root] if root >= 0 else len(slots) + 1 + ~root)
+            return view.at(arena.slot, arena.offset + offsets[root] + view.offset)
+        return view.at(slots[root] if root >= 0 else len(slots) + 1 + ~root, view.offset)
 
     for step in steps:
         plan = step_routine(step).plan(b.threads, b.careful)

@@ -95,11 +95,10 @@ class MemoryDesc:
     def parse(text: str, shape: Sequence[int] | str) -> "MemoryDesc":
         """From ONEDNN_VERBOSE's "src_f32::blocked:aBcd8b::f0" and a shape, or its "2x16x3x4"."""
         fields = tags.parse_verbose(text)
+        sizes: Any = shape
         if isinstance(shape, str) and all(size.isdecimal() for size in shape.split("x")):
-            shape = [int(size) for size in shape.split("x")]
-        return (
-            MemoryDesc.empty() if fields is None else MemoryDesc(as_ints(shape, "shape"), **fields)
-        )
+            sizes = [int(size) for size in shape.split("x")]
+        return MemoryDesc.empty() if fields is None else MemoryDesc(sizes, **fields)
 
     @property
     def shape(self) -> Shape:

@@ -18,14 +18,43 @@ from cases import (
 import dnnlpy as dn
 from dnnlpy import reference
 
-UNARY = (
-    "relu abs elu exp gelu hardsigmoid hardswish leaky_relu log log_sigmoid mish negative "
-    "reciprocal round sigmoid silu softplus sqrt square tanh"
-).split()
-BINARY = (
-    "add subtract multiply divide maximum minimum power greater greater_equal less less_equal "
-    "equal not_equal"
-).split()
+UNARY = [
+    "relu",
+    "abs",
+    "elu",
+    "exp",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
+    "log",
+    "log_sigmoid",
+    "mish",
+    "negative",
+    "reciprocal",
+    "round",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "sqrt",
+    "square",
+    "tanh",
+]
+BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "maximum",
+    "minimum",
+    "power",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "equal",
+    "not_equal",
+]
 ANY_DTYPE = (*FLOATS, *FLOATS, S8, U8, S32, np.float64)
 
 
