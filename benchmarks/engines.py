@@ -57,7 +57,7 @@ def torch_ways(case, threads):
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     types = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
-    x, *rest = operands = [
+    operands = [
         torch.from_numpy(x.astype(np.float32)).bfloat16()
         if x.dtype == DTYPES["bf16"]
         else torch.from_numpy(x).clone()

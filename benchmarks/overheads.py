@@ -1,8 +1,10 @@
 """The costs around the kernels. Each is measured in a fresh process."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -72,7 +74,10 @@ def extra_memory():
 
 def import_time():
     code = "import numpy, ml_dtypes, time; t = time.time(); import dnnlpy; print(time.time() - t)"
-    times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+    with tempfile.TemporaryDirectory() as bytecode:  # the first run fills it
+        env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = (subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(7))
+        times = list(map(float, runs))
     return {"`import dnnlpy`, after NumPy and ml_dtypes": f"{min(times) * 1e3:.0f} ms"}
 
 

@@ -17,20 +17,28 @@ ROUNDS = 3
 # The largest error, over the largest expected value. Each engine quantizes in its own way.
 TOLERANCES = {"f32": 1e-4, "bf16": 2e-2, "int8": 5e-2}
 # The smallest cosine between an embedding and PyTorch's in float32.
-COSINES = {"f32": 0.99999, "bf16": 0.995, "int8": 0.85}
+COSINES = {"f32": 0.99999, "bf16": 0.999, "int8": 0.98}
+# PyTorch's int8 has one scale for a whole batch, and falls to a cosine of 0.85 on these tokens.
+PEER_INT8_COSINE = 0.75
 
 
 def checker(case, workers):
-    """A function that says whether a result is right."""
+    """A function that says whether an engine's result is right."""
     import dnnlpy as dn
 
     if case.group == "encoder":
         (expected,) = workers["PyTorch"].load(ENCODERS["PyTorch"], case._replace(precision="f32"))
-        return lambda result: np.vecdot(result, expected).min() >= COSINES[case.precision]
+
+        def is_near(engine, result):
+            is_peer_int8 = case.precision == "int8" and engine != "dnnlpy"
+            least = PEER_INT8_COSINE if is_peer_int8 else COSINES[case.precision]
+            return np.vecdot(result, expected).min() >= least
+
+        return is_near
     expected = function_call(dn.reference, case)().astype(np.float64)
     rounds = case.operation == "layer" or case.precision == "bf16"
     allowed = TOLERANCES[case.precision if rounds else "f32"] * np.abs(expected).max()
-    return lambda result: (
+    return lambda engine, result: (
         result.shape == expected.shape and np.abs(result.astype(float) - expected).max() <= allowed
     )
 
@@ -40,7 +48,7 @@ def measure(case, workers):
     is_right, ready = checker(case, workers), []
     for engine, prepare in (ENCODERS if case.group == "encoder" else ENGINES).items():
         results = workers[engine].load(prepare, case)
-        if not all(map(is_right, results)):
+        if not all(is_right(engine, result) for result in results):
             sys.exit(f"{engine} gave a wrong result for {case.name}")
         ready += [engine] * bool(results)
     rounds = [{engine: workers[engine].time() for engine in ready} for _ in range(ROUNDS)]

@@ -20,55 +20,66 @@ class Encoder:
     """A BERT encoder with mean pooling. `tensors` has the names that transformers gives them."""
 
     def __init__(self, tensors, config, dtype="f32"):
-        self.tensors, self.heads = tensors, config["num_attention_heads"]
-        self.eps = config["layer_norm_eps"]
-        self.layers = [f"encoder.layer.{i}." for i in range(config["num_hidden_layers"])]
-        self.packs = {
-            name.removesuffix(".weight"): dn.pack(tensor.T, dtype)
-            for name, tensor in tensors.items()
-            if name.startswith("encoder.") and tensor.ndim == 2
-        }
+        self.heads, self.eps = config["num_attention_heads"], config["layer_norm_eps"]
+        self.activations = dn.bfloat16 if dtype == "bf16" else np.float32
 
-    def dense(self, x, name):
-        return x @ self.packs[name] + self.tensors[name + ".bias"]
+        def frozen(array, dtype=np.float32):  # fuse need not guard an array that cannot change
+            array = array.astype(dtype)
+            array.flags.writeable = False
+            return array
 
-    def norm(self, x, name):
-        scale, shift = (self.tensors[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
-        return dn.layer_norm(x, scale, shift, self.eps)
+        def linear(name, gain=1):
+            weights, bias = (tensors[f"{name}.{part}"] * gain for part in ("weight", "bias"))
+            weights, bias = dn.pack(weights.T, dtype), frozen(bias, self.activations)
+            return lambda x: x @ weights + bias
 
-    def attend(self, x, layer, padding):
-        batch, length, width = x.shape
-        size = width // self.heads
+        def norm(name):
+            scale, shift = (frozen(tensors[f"{name}.LayerNorm.{p}"]) for p in ("weight", "bias"))
+            return lambda x: dn.layer_norm(x, scale, shift, self.eps)
 
-        def by_head(x):
-            return x.reshape(batch, length, self.heads, size).transpose(0, 2, 1, 3)
+        def layer(name):
+            return (
+                linear(
+                    f"{name}.attention.self.query", (config["hidden_size"] / self.heads) ** -0.5
+                ),
+                *(
+                    linear(f"{name}.attention.{p}")
+                    for p in ("self.key", "self.value", "output.dense")
+                ),
+                norm(f"{name}.attention.output"),
+                *(linear(f"{name}.{part}.dense") for part in ("intermediate", "output")),
+                norm(f"{name}.output"),
+            )
 
-        queries = by_head(self.dense(x, layer + "attention.self.query") * size**-0.5)
-        keys = by_head(self.dense(x, layer + "attention.self.key"))
-        values = by_head(self.dense(x, layer + "attention.self.value"))
-        mixed = dn.softmax(queries @ keys.mT + padding) @ values
-        return mixed.transpose(0, 2, 1, 3).reshape(x.shape)
+        self.words, positions, kinds = (
+            tensors[f"embeddings.{name}_embeddings.weight"]
+            for name in ("word", "position", "token_type")
+        )
+        self.positions, self.first_norm = positions + kinds[0], norm("embeddings")
+        self.layers = [layer(f"encoder.layer.{i}") for i in range(config["num_hidden_layers"])]
 
     @dn.fuse
     def transform(self, x, padding):
-        x = self.norm(x, "embeddings")
-        for layer in self.layers:
-            attended = self.dense(self.attend(x, layer, padding), layer + "attention.output.dense")
-            x = self.norm(attended + x, layer + "attention.output")
-            hidden = dn.gelu(self.dense(x, layer + "intermediate.dense"))
-            x = self.norm(self.dense(hidden, layer + "output.dense") + x, layer + "output")
+        by_head = (*x.shape[:2], self.heads, -1)
+        x = self.first_norm(x)
+        for query, key, value, mix, norm, expand, contract, last_norm in self.layers:
+            queries = query(x).reshape(by_head).transpose(0, 2, 1, 3)
+            keys = key(x).reshape(by_head).transpose(0, 2, 3, 1)
+            values = value(x).reshape(by_head).transpose(0, 2, 1, 3)
+            attended = dn.matmul(dn.softmax(dn.matmul(queries, keys, bias=padding)), values)
+            x = norm(mix(attended.transpose(0, 2, 1, 3).reshape(x.shape)) + x)
+            x = last_norm(contract(dn.gelu(expand(x))) + x)
         return x
 
     def __call__(self, ids, mask):
         """Unit-length embeddings of (batch, length) token ids. `mask` is 0 on padding."""
-        words, positions, kinds = (
-            self.tensors[f"embeddings.{name}_embeddings.weight"]
-            for name in ("word", "position", "token_type")
-        )
-        x = words[ids]
-        x += positions[: ids.shape[1]] + kinds[0]
-        mask = mask.astype(np.float32)[:, None, :]
-        pooled = dn.matmul(mask, self.transform(x, (mask[:, None] - 1) * 1e30))[:, 0]
+        # Each new shape costs a plan, so lengths are padded to a multiple of 8.
+        batch, length = ids.shape
+        x = np.zeros((batch, length + -length % 8, self.words.shape[1]), self.activations)
+        kept = np.zeros((batch, 1, x.shape[1]), np.float32)
+        x[:, :length] = self.words[ids] + self.positions[:length]
+        kept[:, 0, :length] = mask
+        pooled = dn.matmul(kept, self.transform(x, (kept[:, None] - 1) * 1e30))[:, 0]
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
 

@@ -19,7 +19,9 @@ static void unbind(shim_kernel *k, binding *b) {
     free(b);
 }
 
-void shim_release(shim_kernel *k) { unbind(k, k->idle); }
+void shim_release(shim_kernel *k) {
+    for (int lane = 0; lane < 32; lane++) unbind(k, k->idle[lane][0]);
+}
 
 /* Reads and clears the sticky floating-point flags in `watch`, on each thread of the team. */
 static int take_flags(int watch, int threads) {
@@ -34,7 +36,8 @@ static int take_flags(int watch, int threads) {
 
 static int execute(shim_kernel *k, uintptr_t *at, int watch) {
     int status = 0;
-    binding *b = __atomic_exchange_n(&k->idle, NULL, __ATOMIC_ACQ_REL);
+    void **idle = k->idle[omp_get_thread_num() % 32];
+    binding *b = __atomic_exchange_n(idle, NULL, __ATOMIC_ACQ_REL);
     if (!b) {
         if (!(b = calloc(1, sizeof *b + k->count * sizeof *b->args))) return dnnl_out_of_memory;
         status = dnnl_stream_create(&b->stream, k->engine, dnnl_stream_default_flags);
@@ -51,7 +54,7 @@ static int execute(shim_kernel *k, uintptr_t *at, int watch) {
     status = dnnl_primitive_execute(k->primitive, b->stream, k->count, b->args);
     if (!status) status = dnnl_stream_wait(b->stream);
     if (!status && watch && take_flags(watch, k->threads)) status = SHIM_FLAGGED;
-    unbind(k, __atomic_exchange_n(&k->idle, b, __ATOMIC_ACQ_REL));
+    unbind(k, __atomic_exchange_n(idle, b, __ATOMIC_ACQ_REL));
     return status;
 }
 

@@ -8,7 +8,7 @@ typedef struct {
     int threads, count;
     int *args;
     const_dnnl_memory_desc_t *descs;
-    void *idle; /* memory objects and a stream that no thread is using */
+    void *idle[32][8]; /* by lane, a cache line apart: memory objects and a stream not in use */
 } shim_kernel;
 
 typedef struct shim_program shim_program;

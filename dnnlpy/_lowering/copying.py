@@ -17,6 +17,7 @@ from ..dtypes import BF16, BYTES, F32, FLOATS, INTEGERS, NIBBLES, S32, U8, DType
 from ..errors import UnimplementedError
 from ..reference.formulas import saturate
 
+_UNROLL = 256
 _TILE_BYTES = 1 << 20
 _TILE_EDGE_BYTES = 2048
 
@@ -164,9 +165,10 @@ def _chunk(dst: View, src: View, lanes: int) -> Shape:
 
 def _copy_tile(b: Builder, dst: View, src: View) -> None:
     target, source = _as_words(dst, src) if dst.dtype == src.dtype else simplify([dst, src])
-    if target.ndim == 1 and not target.is_dense and target.size > 16 and target.size % 16:
-        # oneDNN divides by zero as it plans to scatter a long run that 16 does not divide.
-        whole = target.size // 16 * 16
+    if target.ndim == 1 and target.size > _UNROLL and target.size % _UNROLL:
+        # oneDNN unrolls by a divisor of the length, so a prime one is 20 times slower. It also
+        # divides by zero as it plans to scatter a long run that 16 does not divide.
+        whole = target.size // _UNROLL * _UNROLL
         for start, count in ((0, whole), (whole, target.size - whole)):
             _copy_tile(b, target.narrow(0, start, count), source.narrow(0, start, count))
         return

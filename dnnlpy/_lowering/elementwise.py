@@ -12,22 +12,20 @@ import numpy as np
 
 from .._ffi.kernels import MAX_POST_OPS
 from .._ffi.programs import INVALID
-from .._plan.buffers import round_up
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, merge_axes, simplify
 from ..algorithms import Link
 from ..arrays import Array, Shape
 from ..dtypes import BYTES, F32, F64, FLOATS, S32, DType
 from ..reference.formulas import apply
+from .broadcasting import as_outer_product, fullest_first, with_longer_rows
 from .chains import (
     ADD,
     MUL,
-    SUB,
     Chain,
     as_post_ops,
     can_be_post_op,
     has_kernel,
-    map_operands,
     operands_of,
     rebind,
     watch_for,
@@ -35,8 +33,6 @@ from .chains import (
 from .copying import assign, copy, dense_copy
 
 TILE = 32 << 10  # elements; a few float32 tiles fit in L2
-_SHORT_ROW = 64  # oneDNN spends more on starting a shorter row than on computing it
-_LONG_ROW = 1024
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -49,69 +45,11 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
         return
     dst, src, *operands = simplify([dst, src, *operands_of(chain)])
     chain = rebind(chain, operands)
-    link, first = chain[0]
-    if first is not None and link.name != "sum" and _awkwardness(src) > _awkwardness(first):
-        src, chain = first, [(link.swap(), src), *chain[1:]]
-    if dst.dtype != S32:  # y - x as -(x - y), which needs no copy of a broadcast y
-        negated: Chain = [(Link("linear", -1), None)]
-        chain = [
-            step
-            for link, view in chain
-            for step in ([(SUB, view), *negated] if link == SUB.swap() else [(link, view)])
-        ]
-    if dst.dtype == S32 or not _lengthen_rows(b, dst, src, chain):
-        _in_tiles(b, dst, src, chain)
-
-
-def _awkwardness(view: View) -> tuple[bool, int]:
-    """The less a view broadcasts, above all on its inner axis, the better it is as first input."""
-    return view.strides[-1:] == (0,), _repeats(view)
-
-
-def _repeats(view: View) -> int:
-    return view.size // view.unbroadcast().size
-
-
-def _lengthen_rows(b: Builder, dst: View, src: View, chain: Chain) -> bool:
-    """Expand small operands over the inner axes, so that those axes merge into long rows."""
-    # Where the first input broadcasts too, it becomes one whole tile that serves them all.
-    length = TILE // 4 if _repeats(src) > 1 else _LONG_ROW
-    if (
-        dst.ndim < 2
-        or dst.size < 8 * length
-        or (length == _LONG_ROW and dst.shape[-1] >= _SHORT_ROW)
-    ):
-        return False
-    axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= length)
-    size = dst.shape[axis]
-    group = -(-length // math.prod(dst.shape[axis + 1 :]))
-    group = round_up(group, 16) if group > 16 else group
-    group = size if size < 4 * group else group
-    whole = size // group * group
-
-    def grouped(view: View) -> View:
-        shape = (*view.shape[:axis], size // group, group, *view.shape[axis + 1 :])
-        return view.narrow(axis, 0, whole).regroup(shape)
-
-    def expanded(view: View) -> View | None:
-        inner = view.strides[axis + 1 :]
-        shape = (*view.unbroadcast().shape[: axis + 1], *view.shape[axis + 1 :])
-        wanted = any(inner) and math.prod(shape) <= min(view.size // 4, 8 * TILE)
-        return view.laid_out(shape, view.strides) if wanted else None
-
-    def prepared(view: View) -> View:
-        small = expanded(view)
-        return view if small is None else dense_copy(b, small).broadcast_to(view.shape)
-
-    inputs = [grouped(view) for view in (src, *operands_of(chain))]
-    if not any(map(expanded, inputs)):
-        return False
-    main, first, *operands = simplify([grouped(dst), *map(prepared, inputs)])
-    _in_tiles(b, main, first, rebind(chain, operands))
-    if whole < size:
-        rest = partial(View.narrow, axis=axis, start=whole, count=size - whole)
-        elementwise(b, rest(dst), rest(src), map_operands(chain, rest))
-    return True
+    if dst.dtype != S32:
+        src, chain = fullest_first(src, chain)
+        if as_outer_product(b, dst, src, chain) or with_longer_rows(b, dst, src, chain, _in_tiles):
+            return
+    _in_tiles(b, dst, src, chain)
 
 
 def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
@@ -119,13 +57,17 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     cost = sum(0.05 if link.row.ieee or link.name == "relu" else 0.15 for link, _ in chain)
     lanes = b.threads_for(dst.size * cost)
     block = math.prod(dst.shape[-2:])
+    first_tile = (
+        [v.laid_out(v.shape[-2:], v.strides[-2:]) for v in views] if block >= 2048 else views
+    )
     one_kernel = (
         not b.careful
         and not chain[0][0].swapped
-        and all(has_kernel(link) and not link.row.operands for link, _ in chain[1:])
-        and dst.is_dense
-        and src.is_dense
-        and all(view.dtype == F32 and _form(view) for view in views)
+        and has_kernel(chain[0][0])
+        and chain[0][0].name != "sum"
+        and all(can_be_post_op(link) and not link.row.operands for link, _ in chain[1:])
+        and all(view.is_dense for view in first_tile[:2])
+        and all(view.dtype == F32 and view.ndim <= 2 and _form(view) for view in first_tile)
     )
     elements = 32 * TILE if one_kernel else TILE
     # A tile of one matrix keeps each operand in a form that needs no gathering.

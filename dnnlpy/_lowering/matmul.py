@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .._ffi.features import isa
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, merge_axes
 from ..algorithms import Link
@@ -132,7 +133,7 @@ def _lower(b: Builder, p: Product) -> None:
         if not p.dst.is_dense:
             _in_two_steps(b, p, 0)
             return
-    if _convert(b, p, strict=False):
+    if _as_two_vectors(b, p) or _convert(b, p, strict=False):
         return
     if not _is_kernel_batch(p):
         _in_two_steps(b, p, 0)
@@ -151,6 +152,21 @@ def _is_better_transposed(p: Product) -> bool:
     few_rows = 4 < m <= 64 and n >= 16 * m and is_flipped(p.right.view)
     few_columns = 1 < n <= 64 and m >= 16 * n and is_flipped(p.left.view)
     return few_rows or few_columns or is_flipped(p.dst)
+
+
+def _as_two_vectors(b: Builder, p: Product) -> bool:
+    """With AVX-512, oneDNN dots a matrix's rows with two vectors faster than with one."""
+    p = p.transposed() if p.sizes[1] == 1 and not p.right.view.blocked else p
+    (m, n, k), matrix = p.sizes, p.right.view
+    plain = not (p.batch or p.left.before or p.right.before or matrix.blocked)
+    if m > 1 or min(n, k) < 128 or n * k < 1 << 20 or not plain or "avx512" not in isa():
+        return False
+    if matrix.dtype != F32 or not matrix.mT.is_dense:
+        return False
+    both = b.temp((2, n))
+    _lower(b, Product(both, Factor(p.left.view.broadcast_to((2, k))), p.right))
+    elementwise(b, p.dst, both.narrow(0, 0, 1), p.after)
+    return True
 
 
 def _own_batch(view: View, p: Product) -> Shape:
@@ -271,7 +287,7 @@ def _convert(b: Builder, p: Product, strict: bool) -> bool:
     dtype = dtypes[side]
     # Keeping a transposed matrix transposed makes its conversion a linear pass.
     keep_order = (
-        not strict and dtype == F32 and abs(part.view.strides[-2]) < abs(part.view.strides[-1])
+        not strict and dtype == F32 and 0 < abs(part.view.strides[-2]) < abs(part.view.strides[-1])
     )
     dense = b.temp((*shape[:-2], *matrix[::-1]), dtype).mT if keep_order else b.temp(shape, dtype)
     if dtype == F32:

@@ -21,6 +21,7 @@ from .elementwise import TILE, elementwise
 _LONGEST_SUM = 4096
 _LONGEST_ROW = 1 << 16
 _SLICES = 8
+_LOG = Link("log")
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
@@ -97,16 +98,14 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
         return
     last = [*(a for a in range(dst.ndim) if a != axis), axis]
     dst, src = dst.transpose(last), src.transpose(last)
-    in_steps = dst.shape[-1] > _LONGEST_ROW or (log and not has_kernel(Link("log")))
-    if in_steps or _runs_across_rows(src):
-        shifted: Chain = [(SUB, reduce_rows(b, src, "max"))]
-        exponent = [*shifted, (Link("exp"), None)]
-        if not log and dst.dtype == F32:  # dst keeps the exponentials, so they are computed once
-            elementwise(b, dst, src, exponent)
-            src, exponent = dst, []
-        total = reduce_rows(b, src, "sum", exponent)
-        elementwise(b, total, total, [(Link("log") if log else Link("pow", 1, -1), None)])
-        elementwise(b, dst, src, [*shifted, (SUB, total)] if log else [*exponent, (MUL, total)])
+    in_steps = partial(_softmax_in_steps, log=log)
+    if dst.shape[-1] > _LONGEST_ROW or _runs_across_rows(src) or (log and not has_kernel(_LOG)):
+        in_steps(b, dst, src)
+        return
+    if dst.shape[-1] >= 256 and dst.size >= TILE and src.dtype == dst.dtype == F32 and not log:
+        for_rows(
+            b, [dst, src], in_steps, 0.3, elements=2 * TILE
+        )  # a quarter faster than the kernel
         return
 
     def attempt(b: Builder, views: dict[str, View]) -> bool:
@@ -115,6 +114,17 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
         )
 
     _normalize(b, dst, src, attempt, partial(formulas.softmax, axis=-1, log=log), {}, 0.4)
+
+
+def _softmax_in_steps(b: Builder, dst: View, src: View, log: bool) -> None:
+    shifted: Chain = [(SUB, reduce_rows(b, src, "max"))]
+    exponent = [*shifted, (Link("exp"), None)]
+    if not log and dst.dtype == F32:  # dst keeps the exponentials, so they are computed once
+        elementwise(b, dst, src, exponent)
+        src, exponent = dst, []
+    total = reduce_rows(b, src, "sum", exponent)
+    elementwise(b, total, total, [(_LOG if log else Link("pow", 1, -1), None)])
+    elementwise(b, dst, src, [*shifted, (SUB, total)] if log else [*exponent, (MUL, total)])
 
 
 def layer_norm(

@@ -65,10 +65,11 @@ def same_offsets(first: Desc, second: Desc) -> bool:
         for desc in (first, second)
         for size, step in zip(desc.shape, dense_strides(desc.shape, 1))
     ]
+    if 0 in first.shape:
+        return True
     flat = np.concatenate(walks)
-    return 0 in first.shape or np.array_equal(
-        *(offset_of(desc, np.unravel_index(flat, desc.shape)) for desc in (first, second))
-    )
+    ours, theirs = (offset_of(d, np.unravel_index(flat, d.shape)) for d in (first, second))
+    return np.array_equal(ours, theirs)
 
 
 def span(desc: Desc) -> int:

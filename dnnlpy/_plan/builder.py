@@ -17,7 +17,7 @@ from .steps import KernelStep, LoopStep, NumpyStep, Plan, PlanStep, Step
 from .views import ABSOLUTE, ARENA, View, dense_strides
 
 # A thread must get about this many nanoseconds of work to repay waking it.
-_NANOSECONDS_A_THREAD = 4000
+_NANOSECONDS_A_THREAD = 3000
 _TILES_FOR_PYTHON_THREADS = 16
 
 Body = Callable[..., None]  # takes a Builder and one view for each operand of the loop
@@ -161,7 +161,7 @@ def chunk_for(shape: Shape, elements: int, lanes: int = 1) -> Shape:
     for size in reversed(shape):
         part = -(-size // -(-size // max(room, 1)))
         if not chunk and 64 < part < size:
-            part = min(round_up(part, 16), size)  # so that every tile starts on a cache line
+            part = min(round_up(part, 256 if part > 4096 else 16), size)  # whole cache lines
         chunk.append(part)
         room = -(-room // size) if part == size else 1
     return tuple(reversed(chunk))

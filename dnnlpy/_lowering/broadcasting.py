@@ -1,0 +1,104 @@
+"""Rewrites of the broadcasts on which oneDNN's binary kernel is slow."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from .._plan.buffers import round_up
+from .._plan.builder import Builder
+from .._plan.views import View, simplify
+from ..algorithms import Link
+from ..dtypes import F32
+from .chains import ADD, SUB, Chain, operands_of, rebind
+from .copying import copy, dense_copy
+
+Lower = Callable[[Builder, View, View, Chain], None]
+
+_SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
+_LONG_ROW = 2048
+_LARGEST_EXPANSION = 256 << 10
+
+
+def _repeats(view: View) -> int:
+    return view.size // view.unbroadcast().size
+
+
+def fullest_first(src: View, chain: Chain) -> tuple[View, Chain]:
+    """The same result, with the input that broadcasts least as the first, which must be whole."""
+
+    def awkwardness(view: View) -> tuple[bool, int]:
+        return view.strides[-1:] == (0,), _repeats(view)
+
+    link, first = chain[0]
+    if first is not None and link.name != "sum" and awkwardness(src) > awkwardness(first):
+        src, chain = first, [(link.swap(), src), *chain[1:]]
+    # y - x as -(x - y), which needs no whole copy of a broadcast y
+    rewritten: list[tuple[Link, View | None]] = []
+    for link, view in chain:
+        rewritten += (
+            [(SUB, view), (Link("linear", -1), None)] if link == SUB.swap() else [(link, view)]
+        )
+    return src, rewritten
+
+
+def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
+    """A row plus a column is the exact product [column, 1] @ [1; row], which only writes."""
+    link, column = chain[0]
+    if len(chain) > 1 or link != ADD or dst.ndim != 2 or column is None or dst.size < 1 << 16:
+        return False
+    rows, columns = dst.shape
+    crossed = row.unbroadcast().shape == (1, columns) and column.unbroadcast().shape == (rows, 1)
+    # The kernel writes several rows at once, and at these widths they evict each other.
+    if not crossed or not dst.is_dense or dst.dtype != F32 or columns < 64 or columns % 512 == 0:
+        return False
+    left, right = b.temp((2, rows)), b.temp((2, columns))
+    for target, index, source in (
+        (left, 0, column.unbroadcast().mT),
+        (right, 1, row.unbroadcast()),
+    ):
+        copy(b, target.narrow(0, index, 1), source)
+        copy(b, target.narrow(0, 1 - index, 1), b.constant(np.ones(target.shape[1], F32)))
+    views = {"src": dense_copy(b, left.mT), "weights": right, "dst": dst}
+    return b.try_kernel("matmul", views, skip="brg", threads=b.threads_for(dst.size / 20))
+
+
+def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lower) -> bool:
+    """Expand small operands over the inner axes, so that those axes merge into long rows."""
+    # Where the first input broadcasts too, it becomes one whole tile that serves them all.
+    spread = _repeats(src) > 1
+    length = min(max(dst.size // 32, _LONG_ROW), _LARGEST_EXPANSION // 2) if spread else _LONG_ROW
+    if dst.ndim < 2 or dst.size < 8 * length or not (spread or dst.shape[-1] < _SHORT_ROW):
+        return False
+    axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= length)
+    size = dst.shape[axis]
+    group = -(-length // math.prod(dst.shape[axis + 1 :]))
+    group = round_up(group, 16) if group > 16 else group
+    group = size if size < 4 * group else group
+    whole = size // group * group
+
+    def grouped(view: View) -> View:
+        shape = (*view.shape[:axis], size // group, group, *view.shape[axis + 1 :])
+        return view.narrow(axis, 0, whole).regroup(shape)
+
+    def expanded(view: View) -> View | None:
+        inner = view.strides[axis + 1 :]
+        shape = (*view.unbroadcast().shape[: axis + 1], *view.shape[axis + 1 :])
+        wanted = any(inner) and math.prod(shape) <= min(view.size // 4, _LARGEST_EXPANSION)
+        return view.laid_out(shape, view.strides) if wanted else None
+
+    def prepared(view: View) -> View:
+        small = expanded(view)
+        return view if small is None else dense_copy(b, small).broadcast_to(view.shape)
+
+    inputs = [grouped(view) for view in (src, *operands_of(chain))]
+    if not any(map(expanded, inputs)):
+        return False
+    main, first, *operands = simplify([grouped(dst), *map(prepared, inputs)])
+    lower(b, main, first, rebind(chain, operands))
+    if whole < size:
+        rest = partial(View.narrow, axis=axis, start=whole, count=size - whole)
+        last, first, *operands = simplify([*map(rest, (dst, src, *operands_of(chain)))])
+        lower(b, last, first, rebind(chain, operands))
+    return True

@@ -1,0 +1,117 @@
+"""A short conformance pass on this CPU: each kind of kernel against the reference."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import post, reference
+from .algorithms import BINARY, ELTWISE
+from .arrays import Array
+from .dtypes import BYTES, F32, FLOATS, S8
+from .functions import elementwise, movement, normalization
+from .functions.matmul import matmul, pack
+from .fusion.comparing import compare
+from .primitives.desc import MemoryDesc
+from .primitives.elementwise import Binary, Eltwise
+from .primitives.memory import Memory
+from .testing import assert_close
+
+_SPECIALS = (np.nan, np.inf, -np.inf, 1e-40, 3e38)
+_SIZES = ((3, 5), (300, 517))  # one thread, and all of them
+
+Check = tuple[str, Callable[[], None]]
+
+
+def _values(*shape: int, special: float | None = None) -> Array:
+    values = np.random.default_rng(shape).standard_normal(shape, np.float32)
+    if special is not None:
+        values.flat[-2] = special
+    return values
+
+
+def _against_reference(ours: Callable[..., Any], theirs: Callable[..., Any], *args: Any) -> None:
+    actual, expected = ours(*args), theirs(*args)
+    assert_close(actual, expected, atol=1e-5 if actual.dtype == F32 else None)
+
+
+def _on_special_values(make: Callable[[Any, MemoryDesc], Any], ours: Any, theirs: Any) -> None:
+    for shape in _SIZES:
+        actual, expected = (make(kind, MemoryDesc(shape)) for kind in (ours, theirs))
+        for special in (None, *_SPECIALS):
+            others = [_values(*shape)[::-1]] * (ours is Binary)
+            _against_reference(actual, expected, _values(*shape, special=special), *others)
+
+
+def _rows(name: str) -> None:
+    for shape in _SIZES:
+        for special in (None, *_SPECIALS):
+            x = _values(*shape, special=special)
+            _against_reference(getattr(normalization, name), getattr(reference, name), x)
+
+
+def _layer(dtype: Any, packed: bool) -> None:
+    for m, k in _SIZES:
+        x, weights = _values(m, k), _values(k, 70) / k**0.5
+        if not packed:
+            x, weights = x.astype(dtype), weights.astype(dtype)
+        rest = (_values(70), [post.gelu(), post.add(_values(m, 70))])
+        ours, theirs = (f(weights, dtype) if packed else weights for f in (pack, reference.pack))
+        assert_close(matmul(x, ours, *rest), reference.matmul(x, theirs, *rest))
+
+
+def _integer_matmul(left: Any, right: Any) -> None:
+    for k in (64, 4099):
+        a, b = (np.iinfo(t).max - (_values(40, k) > 0).astype(t) for t in (left, right))
+        _against_reference(matmul, reference.matmul, a, b.T)
+
+
+def _movement() -> None:
+    bits = np.random.default_rng(0).integers(0, 256, (4, 24, 40, 64), np.uint8)
+    for dtype in (*FLOATS, S8, np.float64):
+        x = bits.view(dtype)
+        assert_close(movement.transpose(x).view(np.uint8), x.T.copy().view(np.uint8))
+    x = _values(2, 17, 3, 5)
+    blocked = Memory.from_numpy(x).reorder(MemoryDesc(x.shape, F32, "nChw8c"))
+    assert_close(blocked.raw.view(F32)[reference.offsets(x.shape, "nChw8c")], x, rtol=0)
+
+
+def _fusion() -> None:
+    weights, bias = _values(517, 64), _values(64)
+    comparison = compare(lambda x: elementwise.relu(x @ weights + bias) * 0.5, _values(300, 517))
+    assert_close(comparison.result, comparison.expected)
+
+
+def checks() -> Iterator[Check]:
+    for name in ELTWISE:
+        unary = partial(lambda name, kind, desc: kind(name, desc), name)
+        yield name, partial(_on_special_values, unary, Eltwise, reference.Eltwise)
+    for name in (name for name, row in BINARY.items() if row.in_onednn):
+        binary = partial(lambda name, kind, desc: kind(name, desc, desc), name)
+        yield name, partial(_on_special_values, binary, Binary, reference.Binary)
+    for name in ("softmax", "log_softmax", "layer_norm"):
+        yield name, partial(_rows, name)
+    for dtype in FLOATS:
+        yield f"{dtype} matmul", partial(_layer, dtype, False)
+    for dtype in (*FLOATS[:2], S8):
+        yield f"{dtype} pack", partial(_layer, dtype, True)
+    for left in BYTES:
+        for right in BYTES:
+            yield f"{left} by {right} matmul", partial(_integer_matmul, left, right)
+    yield "transposes and reorders", _movement
+    yield "fusion", _fusion
+
+
+def run() -> bool:
+    """Print each failure and a count. True if all pass."""
+    passed = failed = 0
+    for name, check in checks():
+        try:
+            check()
+            passed += 1
+        except Exception as error:
+            failed += 1
+            print(f"FAILED {name}: {error}")
+    print(f"{passed} passed, {failed} failed")
+    return not failed
