@@ -33,12 +33,14 @@ y.round(1) | y.dot(x) | np.dot(y, x) | y[0] @ x[0] | y[0] @ x | y @ x[:5] | y + 
 np.where(y > 0, y, 0) | np.concatenate([y, x]) | np.stack([*y]) | np.split(y, 2)[1] | np.sort(y)
 np.einsum("ij,jk", y, x) | np.linalg.norm(y) | np.linalg.qr(y).R | np.linalg.slogdet(y).sign
 np.add.reduce(y) | np.add.outer(y[0], x[0]) | np.add(y, x, dtype=float) | np.modf(y)[0]
-np.array([y, x]) | np.array([y[0] @ x[0], 1]) | np.asarray(y, float) | np.zeros_like(y)
-np.pad(y, 1) | np.block([[y, x]]) | np.r_[y, x] | np.broadcast_to(y[0], (3, 6)) * 2 | np.ones(3, like=y)
+np.array([y[0, 0, ...], 1]) | np.asarray(y, float) | np.zeros_like(y)
+np.array([y, x]) | np.pad(y, 1) | np.block([[y, x]]) | np.r_[y, x] | np.broadcast_to(y[0], (3, 6)) * 2
+np.ones(3, like=y)
 np.apply_along_axis(np.sum, 0, y) | np.vectorize(math.erf)(y) | np.fft.fft(y) | np.isnan(y)
 np.maximum(y, 0) | np.exp(y) | np.log(y) | np.sqrt(y) | np.rint(y) | np.arange(6)[y.argmax(1)]
 np.ma.masked_less(y, 0).sum() | (y + np.ma.masked_less(np.arange(6, dtype="f"), 2)).sum()
-sum(y) | max(y[0]) | list(reversed(y))[0] | y.tolist()[0][0] | 0 in y | bool(y) | float(y[0] @ x[0])
+sum(y) | max(y[0]) | list(reversed(y))[0] | y.tolist()[0][0] | 0 in y | bool(y)
+float(y[0, 0, ...])
 round(y[0] @ x[0], 2) | math.floor(y[0] @ x[0]) | np.isscalar(y[0] @ x[0]) | f"{y[0] @ x[0]:.1f}"
 isinstance(y, np.ndarray) | np.iterable(y[0, 0, ...]) | hash(y)
 len(memoryview(y))

@@ -88,6 +88,7 @@ def assert_same_effect(fused, source, x, w):
 
 
 @SIZES
+@pytest.mark.filterwarnings("ignore:Setting the:DeprecationWarning")
 @pytest.mark.parametrize("source", WRITES)
 def test_writes_have_numpys_effect(randn, source, size):
     assert_same_effect(dn.fuse(body), source, randn(size, size), randn(size, size))

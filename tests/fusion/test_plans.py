@@ -19,6 +19,13 @@ def primitives(text):
     return re.findall(r"^ +(\w+).* -> ", text, re.MULTILINE)
 
 
+def assert_only_matmuls(text, count):
+    found = primitives(text)
+    assert found.count("matmul") == count, text
+    # oneDNN's older gemm, the only kernel on some CPUs, is followed by one pass for its post-ops.
+    assert len(found) <= count + text.count(" on gemm:"), text
+
+
 def working_memory(text):
     return int(re.search(r"([\d,]+) bytes", text)[1].replace(",", ""))
 
@@ -27,7 +34,7 @@ def working_memory(text):
 def test_an_mlp_is_two_primitives_and_one_crossing(randn, prepare):
     w1, w2, b1, b2 = prepare(randn(64, 128) / 8), prepare(randn(128, 64)), randn(128), randn(64)
     text = explain(lambda x: dn.gelu(x @ w1 + b1) @ w2 + b2 + x, randn(32, 64))
-    assert primitives(text) == ["matmul", "matmul"]
+    assert_only_matmuls(text, 2)
     assert text.count("plan:") == text.count("one crossing into C") == 1
 
 
@@ -47,7 +54,7 @@ TAILS = {
 def test_what_follows_a_matmul_becomes_post_ops(randn, name):
     row, full = randn(64), randn(32, 64)
     text = explain(lambda x, w: TAILS[name](x @ w, row, full), randn(32, 48), randn(48, 64) / 7)
-    assert primitives(text) == ["matmul"]
+    assert_only_matmuls(text, 1)
 
 
 def test_an_elementwise_chain_is_one_pass(randn):
