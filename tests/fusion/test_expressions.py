@@ -34,7 +34,8 @@ np.where(y > 0, y, 0) | np.concatenate([y, x]) | np.stack([*y]) | np.split(y, 2)
 np.einsum("ij,jk", y, x) | np.linalg.norm(y) | np.linalg.qr(y).R | np.linalg.slogdet(y).sign
 np.add.reduce(y) | np.add.outer(y[0], x[0]) | np.add(y, x, dtype=float) | np.modf(y)[0]
 np.array([y[0, 0, ...], 1]) | np.asarray(y, float) | np.zeros_like(y)
-np.array([y, x]) | np.pad(y, 1) | np.block([[y, x]]) | np.r_[y, x] | np.broadcast_to(y[0], (3, 6)) * 2
+np.array([y, x]) | np.pad(y, 1)
+np.block([[y, x]]) | np.r_[y, x] | np.broadcast_to(y[0], (3, 6)) * 2
 np.ones(3, like=y)
 np.apply_along_axis(np.sum, 0, y) | np.vectorize(math.erf)(y) | np.fft.fft(y) | np.isnan(y)
 np.maximum(y, 0) | np.exp(y) | np.log(y) | np.sqrt(y) | np.rint(y) | np.arange(6)[y.argmax(1)]
