@@ -1,0 +1,110 @@
+"""What calls allocate, what they keep, and the plan cache."""
+
+import gc
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+
+import dnnlpy as dn
+from dnnlpy._plan import routines
+
+F32 = np.float32
+
+
+def with_peak(call):
+    dn.cache_clear()
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.fixture(scope="module", params=["float32", "bfloat16", "float16", "int8", "uint8"])
+def mapped(request, tmp_path_factory):
+    """A read-only matrix of 24 MiB on disk. Row i holds i % 7."""
+    path, dtype = tmp_path_factory.mktemp("mapped") / "matrix", np.dtype(request.param)
+    rows = (24 << 20) // 512 // dtype.itemsize
+    (np.arange(rows) % 7).astype(dtype).repeat(512).tofile(path)
+    yield np.memmap(path, dtype, "r", shape=(rows, 512))
+    path.unlink()
+
+
+@pytest.mark.parametrize(
+    "partner, side",
+    [(partner, side) for partner in ("same", "float32", "scaled") for side in ("left", "right")]
+    + [(f"pack {dtype}", "left") for dtype in ("float32", "bfloat16", "int8")],
+)
+def test_a_mapped_matrix_is_never_copied_whole(mapped, partner, side):
+    small = np.ones((512, 4), mapped.dtype if partner == "same" else F32)
+    a, b = (mapped, small) if side == "left" else (small.T, mapped.T)
+    if partner.startswith("pack"):
+        b = dn.pack(b, partner.split()[1])
+    elif partner == "scaled":
+        a, b = (dn.Quantized(x, 1.0) if x.itemsize == 1 else x for x in (a, b))
+    actual, peak = with_peak(lambda: dn.matmul(a, b))
+    assert peak < 0.75 * mapped.nbytes
+    expected = np.tile(np.arange(len(mapped)) % 7 * 512, (4, 1))
+    dn.testing.assert_close(actual.T if side == "left" else actual, expected)
+
+
+@pytest.mark.parametrize("name", ["abs", "relu", "softmax"])
+def test_work_in_place_needs_no_whole_copy(name):
+    x = np.ones((4096, 2048), F32)
+    _, peak = with_peak(lambda: getattr(dn, name)(x, out=x))
+    assert peak < x.nbytes / 2
+
+
+@pytest.mark.parametrize("size", [4, 1 << 14, 1 << 20])
+@pytest.mark.parametrize(
+    "keep",
+    [lambda y: y, lambda y: y[1:][::2], memoryview, np.from_dlpack],
+    ids=["array", "view", "memoryview", "dlpack"],
+)
+def test_a_result_is_never_reused_while_anything_refers_to_it(keep, size):
+    x, kept = np.zeros(size, F32), []
+    for value in range(5):
+        dn.add(x, -1)
+        kept.append(keep(dn.add(x, value)))
+    assert all((np.asarray(y) == value).all() for value, y in enumerate(kept))
+
+
+def test_a_result_is_fresh_even_when_nothing_changes():
+    x = np.ones(5, F32)
+    for y in (dn.transpose(x), dn.astype(x, F32), dn.clip(x), dn.power(x, 1), dn.add(x, 0)):
+        assert y.flags.writeable and not np.shares_memory(x, y)
+
+
+def test_the_cache_keeps_no_operand_alive(randn):
+    dn.cache_clear()
+    arrays = [randn(8, 8) for _ in range(5)]
+    dn.matmul(*arrays[:3], [dn.post.add(arrays[3])], out=arrays[4])
+    references = [*map(weakref.ref, arrays)]
+    del arrays
+    gc.collect()
+    assert all(reference() is None for reference in references)
+
+
+def test_cache_info_counts_and_cache_clear_resets(randn):
+    dn.cache_clear()
+    for rows in (3, 3, 3, 4):
+        dn.relu(randn(rows, 5))
+    info = dn.cache_info()
+    assert (info.hits, info.misses, info.entries) == (2, 2, 2)
+    assert 0 < info.nbytes < info.max_bytes
+    dn.cache_clear()
+    assert dn.cache_info()[:4] == (0, 0, 0, 0)
+
+
+@pytest.mark.parametrize("bound, value", [("MAX_ENTRIES", 8), ("MAX_BYTES", 1 << 19)])
+def test_the_cache_is_bounded_and_keeps_what_is_in_use(bound, value, monkeypatch):
+    monkeypatch.setattr(routines, bound, value)
+    dn.cache_clear()
+    for size in range(1, 41):
+        assert dn.relu(np.ones(size, F32)).sum() == size
+        dn.abs(np.ones(3, F32)), dn.abs(np.ones(3, F32))
+        info = dn.cache_info()
+        assert info.entries <= info.max_entries and info.nbytes <= info.max_bytes
+    assert info.entries < 40 and info.misses == 41

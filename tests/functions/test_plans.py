@@ -1,0 +1,213 @@
+"""float32 work runs on oneDNN's fast kernels, once, and `explain` says so."""
+
+import re
+from itertools import product
+
+import numpy as np
+import pytest
+
+import dnnlpy as dn
+from dnnlpy.testing import assert_close
+
+F32 = np.float32
+LAYOUTS = {
+    "dense": lambda x: x,
+    "transposed": np.asfortranarray,
+    "padded": lambda x: np.concatenate([x, x[..., :3]], -1)[..., : x.shape[-1]],
+    "stepped": lambda x: x.repeat(2, -1)[..., ::2],
+    "reversed": lambda x: x[::-1],
+}
+
+
+def assert_fast(name, *args, layout="dense", **kwargs):
+    """NumPy may copy a layout that no fast kernel reads. The rest is oneDNN's."""
+    text = dn.explain(getattr(dn, name), *args, **kwargs)
+    allowed = {"copy"} if layout in ("stepped", "reversed") else set()
+    allowed |= {"log"} if dn.info().isa in ("sse41", "avx") else set()  # inaccurate without FMA
+    assert set(re.findall(r"^ *NumPy (\w+)", text, re.MULTILINE)) <= allowed, text
+    assert text.kernels or (allowed and name in ("transpose", "log")), text
+    assert not any(kernel.startswith(("ref", "simple")) for kernel in text.kernels), text
+    assert "careful" not in text, text
+
+
+def broadcasts(*shape):
+    return [*product(*[(1, size) for size in shape])]
+
+
+@pytest.mark.parametrize(
+    "left, right",
+    [
+        ((2048, 2048), (1, 2048)),
+        ((2048, 1), (1, 2048)),
+        ((8, 64, 56, 56), (8, 1, 56, 1)),
+        ((1048576, 3), (1, 3)),
+        ((65536, 3), (65536, 1)),
+        ((16, 1, 24, 1), (1, 12, 1, 40)),
+        *[((4, 12, 24, 40), shape) for shape in broadcasts(4, 12, 24, 40)],
+    ],
+    ids=str,
+)
+def test_broadcasts(left, right):
+    a, b = np.ones(left, F32), np.ones(right, F32)
+    for name in ("add", "divide", "maximum"):
+        assert_fast(name, a, b)
+        assert_fast(name, b, a)
+
+
+@pytest.mark.parametrize("shape", [(), (256,), (256, 1), (256, 256)], ids=str)
+def test_comparisons(shape, randn):
+    assert_fast("greater", randn(256, 256), randn(*shape))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("role", ["input", "out"])
+@pytest.mark.parametrize("name", ["relu", "add", "matmul", "softmax", "layer_norm", "transpose"])
+def test_layouts(name, role, layout, randn):
+    x, odd = randn(256, 256), LAYOUTS[layout](randn(256, 256))
+    others = [x] * (name in ("add", "matmul"))
+    if role == "out":
+        assert_fast(name, x, *others, out=odd, layout=layout)
+    else:
+        assert_fast(name, odd, *others, layout=layout)
+        assert_fast(name, *others, odd, layout=layout)
+
+
+@pytest.mark.parametrize(
+    "batch, shape",
+    [(batch, s) for batch in [(), (3,), (2, 3)] for s in broadcasts(*batch, 64, 80)],
+    ids=str,
+)
+def test_bias_and_post_op_shapes(batch, shape, randn):
+    a, b, extra = randn(*batch, 64, 48), randn(*batch, 48, 80), randn(*shape)
+    for options in ({"bias": extra}, {"post_ops": [dn.post.multiply(extra)]}):
+        assert_fast("matmul", a, b, **options)
+        assert_close(dn.matmul(a, b, **options), dn.reference.matmul(a, b, **options))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_post_op_layouts(layout, randn):
+    x = randn(256, 256)
+    assert_fast("matmul", x, x, post_ops=[dn.post.add(LAYOUTS[layout](x))], layout=layout)
+
+
+@pytest.mark.parametrize("batch", broadcasts(2, 3, 4), ids=str)
+def test_batch_broadcasts(batch, randn):
+    a, b = randn(2, 3, 4, 48, 48), randn(*batch, 48, 48)
+    assert_fast("matmul", a, b)
+    assert_fast("matmul", b, a.mT)
+
+
+def zeros(*shape, dtype=F32):
+    return np.zeros(shape, dtype)
+
+
+CLIFFS = {
+    "column-major and tall": lambda: ("matmul", zeros(640, 63448).T, zeros(2, 640).T),
+    "softmax down columns": lambda: ("softmax", zeros(2048, 2048), 0),
+    "softmax on a middle axis": lambda: ("softmax", zeros(8, 64, 56, 56), 1),
+    "padded rows": lambda: ("relu", zeros(1024, 1040)[:, :1024]),
+    "long dot": lambda: ("matmul", zeros(2**21), zeros(2**21)),
+    "matrix by vector": lambda: ("matmul", zeros(2048, 2048), zeros(2048)),
+    "large transpose": lambda: ("transpose", zeros(2048, 2048)),
+    "tall uint8 transpose": lambda: ("transpose", zeros(131071, 64, dtype=np.uint8)),
+    "to channels last": lambda: ("convert_layout", zeros(8, 64, 56, 56), "nchw", "nhwc"),
+}
+
+
+@pytest.mark.parametrize("cliff", CLIFFS)
+def test_cliffs(cliff):
+    assert_fast(*CLIFFS[cliff]())
+
+
+def test_cliffs_of_other_dtypes_avoid_reference_kernels(randn):
+    x = randn(256, 256)
+    rows, columns = dn.quantize(x, np.uint8, axis=0), dn.quantize(x, axis=1)
+    for text in (
+        dn.explain(dn.astype, x, np.float16),
+        dn.explain(dn.matmul, rows, columns),
+        dn.explain(dn.matmul, x, x, dtype="u8", out_scale=1, out_zero_point=np.arange(256)),
+    ):
+        assert not any(kernel.startswith(("ref", "simple")) for kernel in text.kernels), text
+
+
+@pytest.mark.parametrize("scale", [0, 1, 10])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "abs",
+        "elu",
+        "exp",
+        "gelu",
+        "hardsigmoid",
+        "hardswish",
+        "leaky_relu",
+        "log",
+        "log_sigmoid",
+        "mish",
+        "negative",
+        "reciprocal",
+        "relu",
+        "round",
+        "sigmoid",
+        "silu",
+        "softplus",
+        "sqrt",
+        "square",
+        "tanh",
+        "softmax",
+        "log_softmax",
+        "layer_norm",
+    ],
+)
+def test_ordinary_data_needs_no_careful_plan(name, scale, randn):
+    x = scale * randn(200, 200)
+    x = abs(x) + 1 if name in ("log", "sqrt") else x
+    assert_fast(name, x)
+    if hasattr(dn.post, name):
+        assert_fast("matmul", x, np.eye(200, dtype=F32), post_ops=[getattr(dn.post, name)()])
+
+
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(F32).min, -1e9])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_masks_need_no_careful_plan(name, axis, mask, randn):
+    x = np.where(np.tri(131, dtype=bool), randn(131, 131), F32(mask))
+    assert_fast(name, x, axis)
+    assert_close(getattr(dn, name)(x, axis), getattr(dn.reference, name)(x, axis), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["relu", "add", "matmul", "softmax", "layer_norm", "transpose"])
+def test_small_work_is_planned_on_one_thread(name, randn):
+    for size, most in ((16, 1), (512, min(2, dn.get_num_threads()))):
+        operands = [randn(size, size)] * (2 if name in ("add", "matmul") else 1)
+        with dn.threads(2):
+            text = dn.explain(getattr(dn, name), *operands)
+        assert max(map(int, re.findall(r"(\d+) thread", text))) == most, text
+
+
+def test_explain_names_kernels_and_the_careful_plan(randn):
+    x = randn(64, 64)
+    text = dn.explain(dn.relu, x)
+    assert repr(text) == str(text) and "relu" in text and text.kernels[0] in text
+    x[-1, -1] = np.nan
+    assert "careful" in dn.explain(dn.relu, x)
+    assert "careful" not in dn.explain(dn.relu, randn(64, 64))
+
+
+def test_explain_says_why_numpy_ran():
+    with pytest.warns(dn.FallbackWarning):
+        text = dn.explain(dn.relu, np.ones(3))
+    assert re.search("NumPy relu.*no exact kernel", text) and not text.kernels
+
+
+def test_explain_gives_out_its_contents_back(randn):
+    x, out = randn(4, 4), np.full((4, 4), 7, F32)
+    dn.explain(dn.matmul, x, x, post_ops=[dn.post.accumulate()], out=out)
+    assert (out == 7).all()
+
+
+def test_explain_covers_any_code_even_another_explain(randn):
+    x = randn(4, 4)
+    assert "no dnnlpy operation" in dn.explain(np.tanh, x)
+    text = dn.explain(lambda: (dn.relu(x), dn.explain(dn.exp, x), dn.tanh(x)))
+    assert "relu" in text and "tanh" in text
