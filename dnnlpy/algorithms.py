@@ -18,6 +18,7 @@ class Algorithm(NamedTuple):
     ieee: bool = False  # whether oneDNN's kernel is right for NaN and infinity
     denormals: bool = True  # whether it is right for denormal input
     needs_fma: bool = False  # whether it loses digits on a CPU older than AVX2
+    composed: bool = False  # whether other kernels stand in for its own, which loses small results
     mirror: str | None = None  # the algorithm that gives the same with its operands swapped
     compares: bool = False
     in_onednn: bool = True
@@ -29,7 +30,7 @@ _ROWS = (
     Algorithm("clip", beta=1.0),
     Algorithm("clip_v2", beta=1.0, aliases=("clip_v2_use_dst_for_bwd",)),
     Algorithm("elu", alpha=1.0, aliases=("elu_use_dst_for_bwd",)),
-    Algorithm("exp", aliases=("exp_use_dst_for_bwd",)),
+    Algorithm("exp", composed=True, aliases=("exp_use_dst_for_bwd",)),
     Algorithm("gelu_erf", aliases=("gelu",)),
     Algorithm("gelu_tanh"),
     Algorithm("hardsigmoid", alpha=1 / 6, beta=0.5),
@@ -41,7 +42,7 @@ _ROWS = (
     Algorithm("pow", alpha=1.0, beta=1.0, ieee=True),
     Algorithm("relu", aliases=("relu_use_dst_for_bwd",)),
     Algorithm("round", ieee=True),
-    Algorithm("soft_relu", alpha=1.0, aliases=("softplus",)),
+    Algorithm("soft_relu", alpha=1.0, composed=True, aliases=("softplus",)),
     Algorithm("sqrt", ieee=True, aliases=("sqrt_use_dst_for_bwd",)),
     Algorithm("square", ieee=True),
     Algorithm("swish", alpha=1.0, aliases=("silu",)),
@@ -98,7 +99,7 @@ class Link(NamedTuple):
         return Link(mirror) if mirror else self._replace(swapped=not self.swapped)
 
     def __str__(self) -> str:
-        default = (self.alpha, self.beta) == (self.row.alpha, self.row.beta)
+        default = self.name == "exp" or self[1:3] == (self.row.alpha, self.row.beta)
         settings = "" if default else f"({self.alpha:g}, {self.beta:g})"
         return f"{'reverse ' * self.swapped}{self.name}{settings}"
 

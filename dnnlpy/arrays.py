@@ -39,6 +39,11 @@ def check_dtype(dtype: DType, name: str, numbers: bool) -> None:
 def _from_foreign(value: Any) -> Array:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
+    # PyTorch's export overlooks both, the first in bfloat16 only.
+    if getattr(value, "requires_grad", False) or getattr(value, "is_neg", bool)():
+        raise BufferError(
+            "it requires a gradient, or is negated lazily: use detach(), resolve_neg()"
+        )
     if str(getattr(value, "dtype", "")) == "torch.bfloat16":
         # NumPy's DLPack import refuses bfloat16, so the bits travel as int16.
         return np.from_dlpack(value.view(value.new_empty(0).short().dtype)).view(BF16)

@@ -1,7 +1,6 @@
 """Rewrites of the broadcasts on which oneDNN's binary kernel is slow."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,10 +10,8 @@ from .._plan.builder import Builder
 from .._plan.views import View, simplify
 from ..algorithms import Link
 from ..dtypes import F32
-from .chains import ADD, SUB, Chain, operands_of, rebind
+from .chains import ADD, SUB, Chain, Lower, operands_of, rebind
 from .copying import copy, dense_copy
-
-Lower = Callable[[Builder, View, View, Chain], None]
 
 _SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
 _LONG_ROW = 2048

@@ -26,10 +26,12 @@ from .chains import (
     as_post_ops,
     can_be_post_op,
     has_kernel,
+    is_composed,
     operands_of,
     rebind,
     watch_for,
 )
+from .composed import compose
 from .copying import assign, copy, dense_copy
 
 TILE = 32 << 10  # elements; a few float32 tiles fit in L2
@@ -202,7 +204,9 @@ def _segment(b: Builder, dst: View, value: View, chain: Chain) -> None:
     elif operand is not None and link.swapped:
         value, chain = _whole(b, operand), [(link.swap(), value), *chain[1:]]
     views = [dst, value, *operands_of(chain)]
-    if not has_kernel(link):
+    if is_composed(link):
+        compose(b, dst, value, link, _tile)
+    elif not has_kernel(link):
         why = f"oneDNN has no {link.name} that is fast and accurate on this CPU"
         b.numpy(partial(_by_numpy, chain, F32), views, link.name, why)
     elif not _kernel(b, dst, value, chain):

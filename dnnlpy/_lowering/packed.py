@@ -11,14 +11,12 @@ from ..algorithms import Link
 from ..arrays import Array
 from ..dtypes import BF16, F32, U8
 from ..reference.formulas import SMALLEST_SCALE, quantize_rows
-from .chains import ADD, MUL
+from .chains import ADD, MUL, SUB
 from .copying import dense_copy
 from .matmul import matmul
 from .product import Factor, Product
 from .rows import for_rows
 
-# Rows become uint8 around this zero point, because VNNI multiplies unsigned by signed.
-ZERO_POINT = 128
 _TILE = 1 << 21
 _FEWEST_ROWS = 256  # with fewer, the kernel waits for the weights
 
@@ -40,52 +38,63 @@ def bfloat16_matmul(b: Builder, p: Product) -> None:
     _by_rows(b, p, body)
 
 
-def int8_matmul(b: Builder, p: Product, column_scales: View, offsets: View) -> None:
-    """`offsets` is -ZERO_POINT times the sum of each column, which undoes the zero point."""
+def column_constants(values: Array, scales: Array) -> list[Array]:
+    """What `int8_matmul` needs of each column: its scale, 1 over its sum, and its scaled sum."""
+    sums = values.sum(0, dtype=np.int64)
+    sums = np.where(sums, sums, 2.0**-20)  # too small to matter, and safe to divide by
+    return [scales, 1 / sums, scales * sums]
+
+
+def int8_matmul(
+    b: Builder, p: Product, scales: View, inverse_sums: View, scaled_sums: View
+) -> None:
+    """Post-ops cannot subtract zero_point[row] * sum[column], so the sum is divided out first."""
+    has_vnni = p.right.view.dtype != F32
 
     def body(b: Builder, p: Product) -> None:
-        x, (undo, *after) = p.left.view, p.after
-        values, row_scales = b.temp(x.shape, U8), b.temp((*x.shape[:-1], 1))
-        for_rows(b, [values, row_scales, x], _quantize_tile, 0.16)
-        after = [(MUL, row_scales), *after]
-        if p.right.view.dtype == F32:  # this CPU has no exact int8 kernel
-            left = Factor(values, [(Link("linear", 1, -ZERO_POINT), None)])
-            matmul(b, p._replace(left=left, after=after))
+        x = p.left.view
+        values = b.temp(x.shape, U8)
+        zero_points, row_scales = (b.temp((*x.shape[:-1], 1)) for _ in range(2))
+        for_rows(b, [values, zero_points, row_scales, x], _quantize_tile, 0.16)
+        if has_vnni:
+            after = [p.after[0], (SUB, zero_points), (MUL, row_scales), *p.after[1:]]
+            matmul(b, p._replace(left=Factor(values), after=after))
         else:
-            matmul(b, p._replace(left=Factor(values), after=[undo, *after]))
+            matmul(b, p._replace(left=Factor(values, [(SUB, zero_points), (MUL, row_scales)])))
 
-    _by_rows(b, p._replace(after=[(ADD, offsets), (MUL, column_scales), *p.after]), body)
-
-
-def _quantize_tile(b: Builder, values: View, scales: View, src: View) -> None:
-    if b.careful or not _with_kernels(b, values, scales, dense_copy(b, src)):
-        b.numpy(_by_numpy, [values, scales, src], "quantize", "oneDNN's max drops NaN")
+    columns = [inverse_sums, scaled_sums] if has_vnni else [scales]
+    _by_rows(b, p._replace(after=[*((MUL, view) for view in columns), *p.after]), body)
 
 
-def _with_kernels(b: Builder, values: View, scales: View, src: View) -> bool:
-    shape = (1, scales.size, src.shape[-1])
-    src, magnitudes = src.regroup(shape), b.temp(shape)
-    scales = scales.regroup((*shape[:2], 1))
-    to_scale = [Link("linear", 1 / 127), Link("clip", SMALLEST_SCALE, np.inf)]
-    return (
-        b.try_kernel("eltwise_forward", {"src": src, "dst": magnitudes}, "abs", 0, 0)
-        and b.try_kernel(
-            "reduction",
-            {"src": magnitudes, "dst": scales},
-            *("max", 0, 0),
-            post_ops=to_scale,
-            watch=INVALID,
-        )
-        and b.try_kernel(
+def _quantize_tile(b: Builder, *views: View) -> None:
+    if b.careful or not _with_kernels(b, *views[:3], dense_copy(b, views[3])):
+        b.numpy(_by_numpy, views, "quantize", "oneDNN's max drops NaN")
+
+
+def _with_kernels(b: Builder, *views: View) -> bool:
+    """The steps of `quantize_rows`."""
+    rows = views[1].size
+    values, zero_points, scales, src = (view.regroup((1, rows, -1)) for view in views)
+    low, step = b.temp(scales.shape), Link("pow", 1 / 255, 1)
+    to_low = [Link("clip", -np.inf, 0), step]
+    to_scale = [Link("relu"), step, SUB, Link("clip", SMALLEST_SCALE, np.inf)]
+    to_zero_point = [Link("pow", -255, 1), Link("round")]
+    kernels = [
+        ("reduction", {"src": src, "dst": low}, ("min", 0, 0), to_low),
+        ("reduction", {"src": src, "dst": scales, "post2": low}, ("max", 0, 0), to_scale),
+        ("binary", {"src0": low, "src1": scales, "dst": zero_points}, ("div",), to_zero_point),
+        (
             "binary",
-            {"src0": src, "src1": scales, "dst": values.regroup(shape)},
-            "div",
-            post_ops=[Link("round"), Link("linear", 1, ZERO_POINT)],
-            watch=INVALID,
-        )
+            {"src0": src, "src1": scales, "dst": values, "post1": zero_points},
+            ("div",),
+            [Link("round"), ADD],
+        ),
+    ]
+    return all(
+        b.try_kernel(kind, operands, *settings, post_ops=post_ops, watch=INVALID)
+        for kind, operands, settings, post_ops in kernels
     )
 
 
-def _by_numpy(values: Array, scales: Array, src: Array) -> None:
-    whole, scales[...] = quantize_rows(src.astype(F32))
-    values[...] = whole + ZERO_POINT
+def _by_numpy(values: Array, zero_points: Array, scales: Array, src: Array) -> None:
+    values[...], zero_points[...], scales[...] = quantize_rows(src.astype(F32))

@@ -13,7 +13,18 @@ from ..algorithms import FINITE_OR_NAN, Link
 from ..arrays import Array
 from ..dtypes import F32, F64, FLOATS, S32
 from ..reference import formulas
-from .chains import ADD, DIV, MUL, SUB, Chain, has_kernel, map_operands, operands_of, rebind
+from .chains import (
+    ADD,
+    DIV,
+    MUL,
+    RAW_EXP,
+    SUB,
+    Chain,
+    has_kernel,
+    map_operands,
+    operands_of,
+    rebind,
+)
 from .copying import assign, copy, dense_copy
 from .elementwise import TILE, elementwise
 
@@ -118,7 +129,7 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
 
 def _softmax_in_steps(b: Builder, dst: View, src: View, log: bool) -> None:
     shifted: Chain = [(SUB, reduce_rows(b, src, "max"))]
-    exponent = [*shifted, (Link("exp"), None)]
+    exponent = [*shifted, (RAW_EXP, None)]
     if not log and dst.dtype == F32:  # dst keeps the exponentials, so they are computed once
         elementwise(b, dst, src, exponent)
         src, exponent = dst, []

@@ -1,4 +1,4 @@
-"""How a pack is stored: the matrix in its kernel's layout, and for int8 two rows after it."""
+"""How a pack is stored: the matrix in its kernel's layout, and for int8 three rows after it."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +11,7 @@ from .._ffi.programs import address_of
 from .._lowering.copying import copy
 from .._lowering.matmul import LONGEST_INT32_SUM
 from .._lowering.matmul_kernel import is_fast
-from .._lowering.packed import ZERO_POINT
+from .._lowering.packed import column_constants
 from .._plan.blocked import read_blocked
 from .._plan.buffers import allocate, round_up
 from .._plan.routines import Routine
@@ -36,10 +36,10 @@ class PackLayout:
         return round_up(self.blocked.size if self.blocked else k * n * self.stored.itemsize)
 
     def column_views(self, matrix: View) -> list[View]:
-        """The scale of each column, and the offset that undoes the zero point of x."""
+        """Where the `column_constants` of an int8 pack lie."""
         n = self.shape[1]
         start = matrix.offset + self._matrix_bytes
-        return [View.dense(matrix.slot, (n,), F32, start + 4 * n * row) for row in range(2)]
+        return [View.dense(matrix.slot, (n,), F32, start + 4 * n * row) for row in range(3)]
 
     def _columns(self, stored: Array) -> list[Array]:
         return [
@@ -50,13 +50,13 @@ class PackLayout:
         """A read-only array of the matrix's shape. If it is blocked, it only marks the start."""
         matrix = weights.values if isinstance(weights, Quantized) else weights
         plain = np.ascontiguousarray(matrix, self.stored)
-        raw = allocate((self._matrix_bytes + 8 * self.shape[1],), U8, recycle=False)
+        raw = allocate((self._matrix_bytes + 12 * self.shape[1],), U8, recycle=False)
         stored = np.ndarray(self.shape, self.stored, raw, strides=(0, 0) if self.blocked else None)
         dst = View.of(stored, 1)._replace(blocked=self.blocked)
         Routine(lambda b: copy(b, dst, View.of(plain, 2))).run((stored, plain))
         if isinstance(weights, Quantized):
-            scales, offsets = self._columns(stored)
-            scales[...], offsets[...] = weights.scale, -ZERO_POINT * matrix.sum(0, dtype=np.int64)
+            for row, values in zip(self._columns(stored), column_constants(matrix, weights.scale)):
+                row[...] = values
         for array in (stored, np.asarray(stored.base)):
             array.flags.writeable = False
         return stored

@@ -1,18 +1,20 @@
 """The `fuse` decorator."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
-from ..errors import InvalidArgumentsError, InvalidTypeError
-from .guard import MESSAGE, Guard
+from ..errors import Error, InvalidTypeError
+from .guard import Guard, writes_elements
 from .lazy import Lazy
 from .running import evaluate
 from .trace import Evaluate, Trace, unwrap
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_SWITCHES = (bool, str, type(None))
+_MOST_SWITCHES = 64
 
 
 def fuse(function: Callable[P, R]) -> Callable[P, R]:
@@ -24,22 +26,26 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(function):
         raise InvalidTypeError(f"fuse takes a function, not {function!r}")
-    suspect: bool | None = None
+    suspect = hasattr(function, "__code__") and writes_elements(function.__code__)
+    # The flags with which a thorough guard has seen the body leave its operands alone.
+    cleared: set[tuple[Any, ...]] = set()
 
     @functools.wraps(function)
     def fused(*args: P.args, **kwargs: P.kwargs) -> R:
         nonlocal suspect
+        switches: list[Any] = [*kwargs]
         for value in (*args, *kwargs.values()):
             if type(value) is Lazy and value.trace.is_open:
                 return _call(value.trace, function, args, kwargs)
-        # The first call checks in full that the body leaves its operands alone, and so do all
-        # later ones once it has not.
-        guard = Guard(thorough=suspect is not False)
+            if type(value) in _SWITCHES:
+                switches.append(value)
+        guard = Guard(thorough=suspect or tuple(switches) not in cleared)
         try:
             result = traced(evaluate, guard, function, args, kwargs)
-            suspect = bool(suspect)
         finally:
-            suspect = guard.tripped or suspect
+            suspect |= guard.tripped
+        if guard.thorough and len(cleared) < _MOST_SWITCHES:
+            cleared.add(tuple(switches))
         return result
 
     return fused
@@ -61,15 +67,10 @@ def traced(
     try:
         result = _call(trace, function, args, kwargs)
         trace.flush()
-    except ValueError as error:
-        if guard.locked and "read-only" in str(error) and MESSAGE not in str(error):
-            guard.tripped = True
-            raise InvalidArgumentsError(f"{MESSAGE} ({error})") from error
+    except Exception:
+        with suppress(Error):  # the body may have stored values that outlive it
+            trace.flush()
         raise
     finally:
-        guard.unlock()
         trace.is_open = False
-    if dataclasses.is_dataclass(result) and not isinstance(result, type):
-        for field in dataclasses.fields(result):
-            object.__setattr__(result, field.name, unwrap(getattr(result, field.name)))
     return unwrap(result)

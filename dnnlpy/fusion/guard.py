@@ -1,6 +1,8 @@
-"""Protects the arrays that a graph has yet to read from changes inside the fused body."""
+"""Notices changes, inside a fused body, to the arrays that a graph has yet to read."""
 
-import zlib
+import dis
+import mmap
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -8,57 +10,60 @@ import numpy as np
 from ..arrays import Array
 from ..errors import InvalidArgumentsError
 
-COPY_UP_TO = 16 << 10  # bytes
+COPY_UP_TO = 128 << 10  # bytes
 _SAMPLES = 61
-MESSAGE = (
-    "a fused function changed an array after using it, and before the result was computed. "
-    "Use a copy of the array, or change it outside the function"
-)
+_COLUMNS = 1021  # a prime, so that elements which trade places change the sums
 
 
 class Guard:
-    """Small arrays are copied as they are used. This watches large ones, which cost too much to copy.
+    """Small arrays are copied as they are used. This watches those that cost too much to copy.
 
-    An array that owns its data is read-only meanwhile. Writes through other views of it show in a
-    checksum: of every element if `thorough`, and else of a sample.
+    Its checksum covers every element if `thorough`, and else a sample.
     """
 
     def __init__(self, thorough: bool) -> None:
         self.thorough = thorough
         self.tripped = False
-        self.locked: list[Array] = []
-        self._watched: list[tuple[Array, Any]] = []
+        self._watched: list[tuple[Array, bytes]] = []
 
     def watch(self, array: Array) -> None:
         self._watched.append((array, self._checksum(array)))
-        if array.base is None and array.flags.writeable:
-            array.flags.writeable = False
-            self.locked.append(array)
 
-    def _checksum(self, array: Array) -> Any:
+    def _checksum(self, array: Array) -> bytes:
         if not self.thorough:
             return array.flat[:: array.size // _SAMPLES | 1].tobytes()
-        total = 0
-        for chunk in np.nditer(array, ["external_loop", "buffered"], buffersize=1 << 16):
-            total = zlib.crc32(np.ascontiguousarray(chunk).view(np.uint8).data, total)
-        return total
-
-    def unlock(self) -> None:
-        while self.locked:
-            self.locked.pop().flags.writeable = True
+        sums = []
+        for run in np.nditer(
+            array, ["external_loop", "buffered", "grow_inner"], buffersize=1 << 18
+        ):
+            raw = np.ascontiguousarray(run).view(np.uint8)
+            whole = raw.size - raw.size % (8 * _COLUMNS)
+            words = raw[:whole].view(np.uint64).reshape(-1, _COLUMNS)
+            sums += [words.sum(0).tobytes(), raw[whole:].tobytes()]
+        return b"".join(sums)
 
     def verify(self) -> None:
-        self.unlock()
         watched, self._watched = self._watched, []
         if any(self._checksum(array) != before for array, before in watched):
             self.tripped = True
-            raise InvalidArgumentsError(MESSAGE)
+            raise InvalidArgumentsError(
+                "a fused function changed an array after using it, and before the result was "
+                "computed. Use a copy of the array, or change it outside the function"
+            )
 
 
-def can_change(array: Any) -> bool:
-    """Whether the array, or one that it is a view of, is writable."""
-    while isinstance(array, np.ndarray):
-        if array.flags.writeable:
+def can_change(owner: Any) -> bool:
+    """Whether the memory of an array's base may be written."""
+    while isinstance(owner, np.ndarray):
+        if owner.flags.writeable:
             return True
-        array = array.base
-    return False
+        owner = owner.base
+    return owner is not None and type(owner) not in (bytes, mmap.mmap)
+
+
+def writes_elements(code: CodeType) -> bool:
+    """Whether the code has a statement that may change just a few elements of an array."""
+    stores = any(i.opname in ("STORE_SUBSCR", "STORE_SLICE") for i in dis.get_instructions(code))
+    calls = {"at", "put", "putmask", "place", "copyto", "fill_diagonal"} & set(code.co_names)
+    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return stores or bool(calls) or any(map(writes_elements, nested))

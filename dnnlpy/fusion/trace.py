@@ -1,8 +1,11 @@
 """The trace of one call of a fused function, and the values that record into it."""
 
-import copy
+import dataclasses
 import operator
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 from weakref import ref
 
@@ -11,6 +14,7 @@ from numpy import ndarray
 
 from .._plan.routines import LISTENERS, report
 from ..arrays import Array, as_array
+from ..errors import InvalidArgumentsError
 from ..functions.dispatch import Deferred, apply
 from ..functions.operations import Operation
 from .graph import Graph, Layout, Node, layout, signature
@@ -21,39 +25,37 @@ _new = object.__new__
 
 
 class Recorded(Deferred):
-    """A value in a trace: `array` once it is computed, and until then a layout within a root."""
+    """A value in a trace: an ndarray once it is computed, and until then a layout within a root."""
 
-    __slots__ = ("__weakref__", "array", "dtype", "is_shared", "layout", "root", "shape", "trace")
+    __slots__ = ("__weakref__", "is_shared", "root", "state", "trace")
     trace: "Trace"
-    array: Any
+    state: Any  # an ndarray or a Layout; both have a shape and a dtype
     root: int
-    layout: Layout
     is_shared: bool  # whether another value is a view of the same memory
 
     def _pending(self, root: int, place: Layout, is_shared: bool) -> Any:
         value = _new(type(self))
         value.trace = trace = self.trace
-        value.array = None
+        value.state = place
         value.root = root
-        value.layout = place
-        value.shape = place.shape
-        value.dtype = place.dtype
         value.is_shared = is_shared
         trace.pending.append(ref(value))
         return value
 
     def record(self, op: Operation, operands: Sequence[Any], out: Any) -> Any:
         trace = self.trace
-        if out is None and trace.is_open:
+        if out is not None or not trace.is_open:
+            return trace.run_now(lambda out, *xs: apply(op, xs, out), out, *operands)
+        with trace.lock:
             node: list[Any] = [None]
             key: list[Any] = [op]
             for x in operands:
                 if type(x) is not ndarray:
                     if not isinstance(x, Recorded):
                         x = as_array(x, f"{op.name}: {op.operands[len(key) - 1]}")
-                    elif x.array is None and x.trace is trace:
+                    elif type(x.state) is Layout and x.trace is trace:
                         node.append(x.root)
-                        key.append(x.layout)
+                        key.append(x.state)
                         continue
                     else:
                         x = x.compute()
@@ -64,13 +66,14 @@ class Recorded(Deferred):
             if call is not None:
                 trace.nodes.append(tuple(node))
                 return self._pending(len(trace.nodes) - 1, call.output, False)
-        trace.flush()
-        return trace.wrap(apply(op, unwrap(list(operands)), unwrap(out)))
+        return trace.run_now(lambda *xs: apply(op, xs), *operands)
 
     def compute(self) -> Array:
-        if self.array is None:
+        if type(self.state) is Layout:
             self.trace.flush()
-        return self.array
+        if type(self.state) is Layout:
+            raise InvalidArgumentsError("the fused call that made this value failed")
+        return self.state
 
 
 class Trace:
@@ -80,7 +83,11 @@ class Trace:
         self.evaluate = evaluate
         self.guard = guard
         self.value_type = value_type
+        self.lock = threading.RLock()  # the body may hand its values to other threads
         self.is_open = True
+        self._start()
+
+    def _start(self) -> None:
         self.nodes: list[Node] = []
         self.inputs: list[Array] = []
         self.pending: list[ref[Recorded]] = []
@@ -101,46 +108,74 @@ class Trace:
 
     def flush(self) -> None:
         """Compute every value that something still refers to, and start a new graph."""
-        self.guard.verify()
-        live = [value for pending in self.pending if (value := pending()) is not None]
-        if live:
-            roots = tuple(sorted({value.root for value in live}))
-            arrays = dict(zip(roots, self.evaluate(Graph(tuple(self.nodes), roots), self.inputs)))
-            for value in live:
-                value.array = value.layout.within(arrays[value.root])
-        self.nodes, self.inputs, self.pending, self.known = [], [], [], {}
+        with self.lock:
+            try:
+                self.guard.verify()
+                if live := [value for weak in self.pending if (value := weak()) is not None]:
+                    roots = tuple(sorted({value.root for value in live}))
+                    arrays = self.evaluate(Graph(tuple(self.nodes), roots), self.inputs)
+                    by_root = dict(zip(roots, arrays))
+                    for value in live:
+                        value.state = value.state.within(by_root[value.root])
+            except BaseException:
+                self.is_open = False  # its pending values are lost, and say so when they are used
+                raise
+            finally:
+                self._start()
 
     def wrap(self, array: Any) -> Any:
         """A lazy value for an array, so that what is done to it is recorded."""
         if type(array) not in (ndarray, np.memmap) or not self.is_open:
             return array
         value = _new(self.value_type)
-        value.trace, value.array = self, np.asarray(array)
-        value.shape, value.dtype = array.shape, array.dtype
+        value.trace, value.state = self, np.asarray(array)
         return value
 
-    def by_numpy(self, name: str, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
+    def run_now(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         """Run anything on real arrays. It may write to them, so all that is pending runs first."""
+        self.flush()
+        outs = options.get("out")
+        given = [*args, *(outs if type(outs) is tuple else [outs])]
+        result = function(*unwrap(args), **unwrap(options))
+
+        def wrap(array: Any) -> Any:  # an output comes back as the object that went in
+            for x in given:
+                if (x.state if isinstance(x, Recorded) else x) is array:
+                    return x
+            return self.wrap(array)
+
+        return tuple(map(wrap, result)) if type(result) is tuple else wrap(result)
+
+    def by_numpy(self, name: str, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
         self.flush()
         if LISTENERS and self.is_open:
             report(f"NumPy {name}: not recorded, so the steps before it run first")
-        result = function(*unwrap(args), **unwrap(kw))
-        return tuple(map(self.wrap, result)) if type(result) is tuple else self.wrap(result)
+        return self.run_now(function, *args, **kw)
 
 
-def unwrap(value: Any) -> Any:
-    """The value with arrays for lazy values, in any nest of tuples, lists and dicts."""
-    kind = type(value)
+def unwrap(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    """The value with arrays for lazy values, in any nest of containers. Mutable ones are updated."""
     if isinstance(value, Recorded):
         return value.compute()
-    if isinstance(value, tuple | list):
-        items = [unwrap(item) for item in value]
-        if all(map(operator.is_, items, value)):
-            return value
-        return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    if isinstance(value, dict):
-        changed = {key: new for key, item in value.items() if (new := unwrap(item)) is not item}
-        if changed:
-            value = copy.copy(value)
-            value.update(changed)
+    if id(value) in inside:
+        return value
+    inside = (*inside, id(value))
+    if isinstance(value, tuple):
+        items = [unwrap(item, inside) for item in value]
+        if not all(map(operator.is_, items, value)):
+            return getattr(value, "_make", type(value))(items)
+        return value
+    store: Callable[[Any, Any, Any], None] = operator.setitem
+    if isinstance(value, list | deque | dict):
+        members = list(value.items() if isinstance(value, dict) else enumerate(value))
+    elif isinstance(value, SimpleNamespace):
+        members, store = list(vars(value).items()), setattr
+    elif dataclasses.is_dataclass(type(value)):
+        members = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        store = object.__setattr__
+    else:
+        return value
+    for key, item in members:
+        if (array := unwrap(item, inside)) is not item:
+            store(value, key, array)
     return value

@@ -122,13 +122,19 @@ def reduction(algorithm: str, x: Array, axes: tuple[int, ...], p: float, eps: fl
 SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 
 
-def quantize_rows(x: Array) -> tuple[Array, Array]:
-    """Each float32 row as whole numbers within ±127, and its scale: NaN if it is not finite."""
+def quantize_rows(x: Array) -> tuple[Array, Array, Array]:
+    """Each float32 row as whole numbers from 0 to 255, with its zero point and its scale.
+
+    A row that is not finite gets a NaN scale.
+    """
     with np.errstate(all="ignore"):
-        largest = np.abs(x).max(-1, keepdims=True, initial=0)
-        scales = np.maximum(largest * np.float32(1 / 127), np.float32(SMALLEST_SCALE))
+        low, high = (
+            f(x, -1, keepdims=True, initial=0) * np.float32(1 / 255) for f in (np.min, np.max)
+        )
+        scales = np.maximum(high - low, np.float32(SMALLEST_SCALE))
         scales[~np.isfinite(scales)] = np.nan
-        return np.nan_to_num(np.rint(x / scales)), scales
+        zero_points = np.nan_to_num(np.rint(low / scales * np.float32(-255)))
+        return np.nan_to_num(np.rint(x / scales) + zero_points).clip(0, 255), zero_points, scales
 
 
 def as_floats(x: Array) -> Array:
@@ -158,8 +164,8 @@ def frozen_product(x: Array, weights: Array | Quantized) -> Array:
     """x @ weights as a pack takes it: with x rounded to bfloat16, or quantized by row."""
     with np.errstate(all="ignore"):
         if isinstance(weights, Quantized):
-            whole, scales = quantize_rows(x.astype(np.float32))
-            return (as_floats(whole) * scales) @ dequantize(weights)
+            whole, zero_points, scales = quantize_rows(x.astype(np.float32))
+            return ((as_floats(whole) - zero_points) * scales) @ dequantize(weights)
         return as_floats(x.astype(BF16) if weights.dtype == BF16 else x) @ as_floats(weights)
 
 

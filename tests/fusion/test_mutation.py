@@ -66,7 +66,7 @@ CHANGES_AFTER_USE = [
     "; b[4:8] = bytes(4)",
     "y = x\nfor i in range(3): w[1] = i; y = y + w",
 ]
-SIZES = pytest.mark.parametrize("size", [6, 80], ids=["small", "large"])
+SIZES = pytest.mark.parametrize("size", [6, 190], ids=["small", "large"])
 
 
 def body(x, get_weights, source):
@@ -94,7 +94,7 @@ def test_writes_have_numpys_effect(randn, source, size):
     assert_same_effect(dn.fuse(body), source, randn(size, size), randn(size, size))
 
 
-@pytest.mark.parametrize("size, warm", [(6, False), (80, False), (80, True)])
+@pytest.mark.parametrize("size, warm", [(6, False), (190, False), (190, True)])
 @pytest.mark.parametrize("source", CHANGES_AFTER_USE)
 def test_a_change_after_use_is_right_or_refused(randn, source, size, warm):
     fused, x, w = dn.fuse(body), randn(size, size), randn(size, size)
@@ -164,4 +164,4 @@ def test_an_unrelated_read_only_error_is_not_blamed_on_fusion(randn):
         return y
 
     with pytest.raises(ValueError, match=r"^assignment destination is read-only"):
-        write(randn(80, 80))
+        write(randn(190, 190))
