@@ -30,8 +30,8 @@ def small_calls():
     }
     theirs, *ours = best(lambda: np.matmul(x, x), *calls.values())
     return {
-        f"cached 8×8 `{name}`, over NumPy's 8×8 matmul": f"{time / theirs:.2f} ({time * 1e6:.2f} µs)"
-        for name, time in zip(calls, ours)
+        f"cached 8×8 `{name}`, over NumPy's 8×8 matmul": f"{t / theirs:.2f} ({t * 1e6:.2f} µs)"
+        for name, t in zip(calls, ours)
     }
 
 

@@ -1,4 +1,4 @@
-"""One process for each engine. All but the one being timed are stopped, spinning threads and all."""
+"""One process for each engine. All but the one being timed are stopped, so that none spins."""
 
 import multiprocessing
 import os

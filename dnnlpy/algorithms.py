@@ -17,8 +17,7 @@ class Algorithm(NamedTuple):
     beta: float = 0.0
     ieee: bool = False  # whether oneDNN's kernel is right for NaN and infinity
     denormals: bool = True  # whether it is right for denormal input
-    needs_fma: bool = False  # whether it loses digits on a CPU older than AVX2
-    composed: bool = False  # whether other kernels stand in for its own, which loses small results
+    precise: bool = True  # whether its small results have a small relative error
     mirror: str | None = None  # the algorithm that gives the same with its operands swapped
     compares: bool = False
     in_onednn: bool = True
@@ -30,19 +29,19 @@ _ROWS = (
     Algorithm("clip", beta=1.0),
     Algorithm("clip_v2", beta=1.0, aliases=("clip_v2_use_dst_for_bwd",)),
     Algorithm("elu", alpha=1.0, aliases=("elu_use_dst_for_bwd",)),
-    Algorithm("exp", composed=True, aliases=("exp_use_dst_for_bwd",)),
+    Algorithm("exp", precise=False, aliases=("exp_use_dst_for_bwd",)),
     Algorithm("gelu_erf", aliases=("gelu",)),
     Algorithm("gelu_tanh"),
     Algorithm("hardsigmoid", alpha=1 / 6, beta=0.5),
     Algorithm("hardswish", alpha=1 / 6, beta=0.5),
     Algorithm("linear", alpha=1.0, ieee=True),
-    Algorithm("log", denormals=False, needs_fma=True),
+    Algorithm("log", denormals=False, precise=False),
     Algorithm("logistic", aliases=("sigmoid", "logistic_use_dst_for_bwd")),
     Algorithm("mish"),
     Algorithm("pow", alpha=1.0, beta=1.0, ieee=True),
     Algorithm("relu", aliases=("relu_use_dst_for_bwd",)),
     Algorithm("round", ieee=True),
-    Algorithm("soft_relu", alpha=1.0, composed=True, aliases=("softplus",)),
+    Algorithm("soft_relu", alpha=1.0, precise=False, aliases=("softplus",)),
     Algorithm("sqrt", ieee=True, aliases=("sqrt_use_dst_for_bwd",)),
     Algorithm("square", ieee=True),
     Algorithm("swish", alpha=1.0, aliases=("silu",)),
@@ -76,7 +75,7 @@ REDUCTIONS = (
 def find(name: str, table: dict[str, Algorithm]) -> Algorithm:
     """The row with this name or alias."""
     for row in table.values():
-        if name == row.name or name in row.aliases:
+        if isinstance(name, str) and name in (row.name, *row.aliases):
             return row
     raise InvalidArgumentsError(f"unknown algorithm {name!r}: choose from {', '.join(table)}")
 
@@ -88,6 +87,7 @@ class Link(NamedTuple):
     alpha: float = 0.0
     beta: float = 0.0
     swapped: bool = False
+    raw: bool = False  # asks for oneDNN's own kernel, even if that is not precise
 
     @property
     def row(self) -> Algorithm:
@@ -99,7 +99,7 @@ class Link(NamedTuple):
         return Link(mirror) if mirror else self._replace(swapped=not self.swapped)
 
     def __str__(self) -> str:
-        default = self.name == "exp" or self[1:3] == (self.row.alpha, self.row.beta)
+        default = self[1:3] == (self.row.alpha, self.row.beta)
         settings = "" if default else f"({self.alpha:g}, {self.beta:g})"
         return f"{'reverse ' * self.swapped}{self.name}{settings}"
 

@@ -21,7 +21,7 @@ def as_array(value: Any, name: str, *, numbers: bool = True) -> Array:
         # np.ma is imported lazily, so only subclasses pay for it.
         if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
             raise InvalidTypeError(
-                f"{name} is a masked array, and its mask would be lost: pass {name}.filled(value)"
+                f"{name} is a masked array, and its mask would be lost: use its filled() method"
             )
         try:
             value = _from_foreign(value)
@@ -37,7 +37,7 @@ def check_dtype(dtype: DType, name: str, numbers: bool) -> None:
 
 
 def _from_foreign(value: Any) -> Array:
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+    if hasattr(value, "__array_function__") or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
     # PyTorch's export overlooks both, the first in bfloat16 only.
     if getattr(value, "requires_grad", False) or getattr(value, "is_neg", bool)():
@@ -54,11 +54,20 @@ def is_python_scalar(value: Any) -> bool:
     return type(value) in (float, int, bool, complex)
 
 
-def scalar_beside(value: Any, dtype: DType, exact: bool = False) -> Array:
-    """A Python scalar in the dtype that NumPy gives it beside an array of `dtype`.
+# What NumPy does with an integer outside the array's range: these compute with it as it is.
+_WIDENED = {"div": np.float64, **dict.fromkeys(("ge", "gt", "le", "lt", "eq", "ne"), np.longdouble)}
 
-    With `exact`, an integer outside the dtype's range is kept, as comparison and division keep it.
-    """
+
+def within_range(limit: Any, dtype: DType) -> Any:
+    """A limit of clip, which may lie outside the range of an integer dtype."""
+    if type(limit) is not int or dtype.kind not in "iu":
+        return limit
+    low, high = integer_range(native(dtype))
+    return min(max(limit, low), high)
+
+
+def scalar_beside(value: Any, dtype: DType, algorithm: str) -> Array:
+    """A Python scalar in the dtype that NumPy gives it beside an array of `dtype`."""
     dtype = native(dtype)
     if dtype not in FLOATS or type(value) is complex:
         dtype = np.result_type(dtype, value)
@@ -66,8 +75,8 @@ def scalar_beside(value: Any, dtype: DType, exact: bool = False) -> Array:
         with np.errstate(over="ignore"):
             return np.array(float(value) if dtype in FLOATS else value, dtype)
     except OverflowError:
-        if exact and abs(value) < 1e308:
-            return np.array(value, np.float64)
+        if algorithm in _WIDENED and abs(value) < 1e308:
+            return np.array(value, _WIDENED[algorithm])
         raise InvalidArgumentsError(f"the scalar {value} does not fit {dtype}") from None
 
 

@@ -19,7 +19,7 @@ class PostOp(NamedTuple):
     operand: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        name, alpha, beta, _ = self.link
+        name, alpha, beta, *_ = self.link
         if name in ELTWISE:
             return eltwise, (name, alpha, beta)
         return (binary, (name, self.operand)) if name in BINARY else (accumulate, (alpha,))
@@ -64,7 +64,7 @@ _GELU = {"none": eltwise("gelu_erf"), "tanh": eltwise("gelu_tanh")}
 
 def gelu(approximate: str = "none") -> PostOp:
     """x * Phi(x), or its tanh form if `approximate` is "tanh"."""
-    if approximate not in _GELU:
+    if not isinstance(approximate, str) or approximate not in _GELU:
         raise InvalidArgumentsError(f'gelu: approximate is "none" or "tanh", not {approximate!r}')
     return _GELU[approximate]
 

@@ -73,6 +73,8 @@ def checked_parameters(
 
 def _one_or_each(values: Any, count: int | None, name: str) -> Array:
     array = as_array(values, name)
+    if array.dtype.kind == "c":
+        raise InvalidTypeError(f"{name} is complex")
     if array.size == 1:
         return array.reshape(())
     if array.shape != (count,):
@@ -132,7 +134,11 @@ class FrozenWeights:
 
 
 def frozen_form(
-    weights: Any, dtype: Any, quantize: Callable[..., Quantized], dequantize: Callable[..., Array]
+    weights: Any,
+    dtype: Any,
+    quantize: Callable[..., Quantized],
+    dequantize: Callable[..., Array],
+    astype: Callable[..., Array],
 ) -> Array | Quantized:
     """The checked arguments of `pack` as the matrix that it holds."""
     dtype = F32 if dtype is None else as_dtype(dtype)
@@ -150,7 +156,9 @@ def frozen_form(
         if dtype == weights.dtype and weights.axis != 0 and not weights.zero_point.any():
             return weights
         weights = dequantize(weights)
-    return quantize(weights, S8, axis=1) if dtype == S8 else weights.astype(dtype, copy=False)
+    if dtype == S8:
+        return quantize(weights, S8, axis=1)
+    return weights if weights.dtype == dtype else astype(weights, dtype)
 
 
 def along(parameter: Array, axis: int | None, ndim: int) -> Array:

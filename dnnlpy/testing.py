@@ -39,7 +39,7 @@ def assert_close(
     with np.errstate(all="ignore"):
         got, want = (x.astype(np.result_type(x, np.float64)) for x in (actual, expected))
         same = (actual == expected) if rtol == 0 else (got == want)
-        if rtol:  # a value beyond the dtype's range has to overflow
+        if rtol and tolerance(actual.dtype):  # a value beyond the dtype's range has to overflow
             same = same | (actual == expected.astype(actual.dtype))
         finite = np.isfinite(want)
         if atol is None:

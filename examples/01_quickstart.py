@@ -28,6 +28,4 @@ ours, theirs = (min(timeit.repeat(f, number=5, repeat=60)) / 5 for f in (with_dn
 
 print("kernel:", *dn.explain(with_dnnlpy).kernels)
 print(f"error:  {np.abs(with_dnnlpy() - expected).max():.1e} against the float64 reference")
-print(
-    f"speed:  {ours * 1e6:.0f} µs, and NumPy {theirs * 1e6:.0f} µs: {theirs / ours:.1f} times as fast"
-)
+print(f"speed:  {theirs / ours:.1f} times NumPy's ({ours * 1e6:.0f} µs, and {theirs * 1e6:.0f} µs)")

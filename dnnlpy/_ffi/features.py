@@ -38,11 +38,6 @@ def isa() -> str:
 
 
 @cache
-def has_fma() -> bool:
-    return isa() not in ("sse41", "avx")
-
-
-@cache
 def has_vnni() -> bool:
     """Whether 8-bit products are summed in 32 bits. Without VNNI, they saturate at 16."""
     effective = lib.dnnl_get_effective_cpu_isa()

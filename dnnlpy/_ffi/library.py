@@ -38,6 +38,7 @@ def _load() -> Any:
 _extension = _load()
 ffi: Any = _extension.ffi
 lib: Any = _extension.lib
+lib.shim_start()
 
 # Held while oneDNN's caches or ours change, so that a fork never copies them half-changed.
 LOCK = threading.RLock()

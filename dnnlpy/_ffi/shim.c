@@ -1,5 +1,6 @@
 /* Binds pointers, sets the thread count, executes and waits. It computes nothing itself. */
 #include <omp.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <xmmintrin.h>
 
@@ -88,13 +89,26 @@ static int run_steps(shim_program *program, uintptr_t *bases) {
     return status;
 }
 
+/* At exit, oneDNN frees its generated code. A daemon thread must not be running it then. */
+static pthread_rwlock_t running;
+static void open_gate(void) { pthread_rwlock_init(&running, NULL); }
+static void close_gate(void) { pthread_rwlock_wrlock(&running); }
+
+void shim_start(void) {
+    open_gate();
+    pthread_atfork(NULL, NULL, open_gate);
+    Py_AtExit(close_gate);
+}
+
 int shim_run(shim_program *program, uintptr_t *bases) {
+    pthread_rwlock_rdlock(&running);
     /* Other libraries share these settings. A team smaller than planned leaves work undone. */
     int threads = omp_get_max_threads(), dynamic = omp_get_dynamic();
     if (dynamic) omp_set_dynamic(0);
     int status = run_steps(program, bases);
     if (dynamic) omp_set_dynamic(1);
     omp_set_num_threads(threads);
+    pthread_rwlock_unlock(&running);
     return status;
 }
 

@@ -38,4 +38,5 @@ int shim_run_arrays(shim_program *program, uintptr_t arena, int count, uintptr_t
 int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c);
 uintptr_t shim_data(uintptr_t array);
 void shim_release(shim_kernel *kernel);
+void shim_start(void);
 int shim_thread_limit(void);

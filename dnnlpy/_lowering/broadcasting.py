@@ -31,12 +31,14 @@ def fullest_first(src: View, chain: Chain) -> tuple[View, Chain]:
     link, first = chain[0]
     if first is not None and link.name != "sum" and awkwardness(src) > awkwardness(first):
         src, chain = first, [(link.swap(), src), *chain[1:]]
-    # y - x as -(x - y), which needs no whole copy of a broadcast y
     rewritten: list[tuple[Link, View | None]] = []
     for link, view in chain:
-        rewritten += (
-            [(SUB, view), (Link("linear", -1), None)] if link == SUB.swap() else [(link, view)]
-        )
+        if link == SUB.swap():  # -(x - y) needs no whole copy of a broadcast y
+            rewritten += [(SUB, view), (Link("linear", -1), None)]
+        elif link.name in ("gt", "ge"):  # these are true of NaN; their mirrors are right
+            rewritten.append((link.swap()._replace(swapped=True), view))
+        else:
+            rewritten.append((link, view))
     return src, rewritten
 
 

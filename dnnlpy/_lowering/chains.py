@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from .._ffi.features import has_fma
 from .._ffi.programs import DENORMAL, INVALID, OVERFLOW
 from .._plan.builder import Builder
 from .._plan.views import View
@@ -12,7 +11,7 @@ Chain = Sequence[tuple[Link, View | None]]
 Lower = Callable[[Builder, View, View, Chain], None]  # takes dst, src and the chain
 
 ADD, SUB, MUL, DIV = Link("add"), Link("sub"), Link("mul"), Link("div")
-RAW_EXP = Link("exp", 1.5)  # marks the kernel itself; exp ignores its alpha
+RAW_EXP = Link("exp", raw=True)
 
 
 def operands_of(chain: Chain) -> list[View]:
@@ -40,12 +39,8 @@ def watch_for(chain: Chain) -> int:
     return invalid | DENORMAL * any(not row.denormals for row in rows)
 
 
-def is_composed(link: Link) -> bool:
-    return link.row.composed and link != RAW_EXP
-
-
 def has_kernel(link: Link) -> bool:
-    return link.row.in_onednn and not is_composed(link) and (has_fma() or not link.row.needs_fma)
+    return link.row.in_onednn and (link.row.precise or link.raw)
 
 
 def can_be_post_op(link: Link) -> bool:

@@ -7,6 +7,7 @@ from .._plan.views import View
 from ..algorithms import Link
 from .chains import ADD, MUL, RAW_EXP, Chain, Lower
 
+COMPOSED = ("exp", "soft_relu")
 _ATANH_TERMS = 7  # for an error of 1e-8 at 1/3
 
 
@@ -25,7 +26,9 @@ def compose(b: Builder, dst: View, x: View, link: Link, lower: Lower) -> None:
     lower(b, s, x, _unary(Link("abs"), Link("linear", -abs(alpha), -math.log(2)), Link("logistic")))
     lower(b, squared, s, _unary(Link("square")))
     last, *others = (2 / alpha / (2 * n + 1) for n in reversed(range(_ATANH_TERMS)))
-    horner = [step for c in others for step in ((MUL, squared), (Link("linear", 1, c), None))]
+    horner: list[tuple[Link, View | None]] = [
+        step for c in others for step in ((MUL, squared), (Link("linear", 1, c), None))
+    ]
     horner[:2] = _unary(Link("linear", last, others[0]))
     lower(b, series, squared, [*horner, (MUL, s)])
     half_line = Link("clip", 0, math.inf) if alpha > 0 else Link("clip", -math.inf, 0)

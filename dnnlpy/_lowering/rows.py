@@ -20,7 +20,6 @@ from .chains import (
     RAW_EXP,
     SUB,
     Chain,
-    has_kernel,
     map_operands,
     operands_of,
     rebind,
@@ -110,21 +109,20 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
     last = [*(a for a in range(dst.ndim) if a != axis), axis]
     dst, src = dst.transpose(last), src.transpose(last)
     in_steps = partial(_softmax_in_steps, log=log)
-    if dst.shape[-1] > _LONGEST_ROW or _runs_across_rows(src) or (log and not has_kernel(_LOG)):
+    # The kernel for log_softmax can give a probability above 1.
+    if dst.shape[-1] > _LONGEST_ROW or _runs_across_rows(src) or log:
         in_steps(b, dst, src)
         return
-    if dst.shape[-1] >= 256 and dst.size >= TILE and src.dtype == dst.dtype == F32 and not log:
+    if dst.shape[-1] >= 256 and dst.size >= TILE and src.dtype == dst.dtype == F32:
         for_rows(
             b, [dst, src], in_steps, 0.3, elements=2 * TILE
         )  # a quarter faster than the kernel
         return
 
     def attempt(b: Builder, views: dict[str, View]) -> bool:
-        return b.try_kernel(
-            "softmax_forward", views, "log" if log else "accurate", 1, watch=INVALID
-        )
+        return b.try_kernel("softmax_forward", views, "accurate", 1, watch=INVALID)
 
-    _normalize(b, dst, src, attempt, partial(formulas.softmax, axis=-1, log=log), {}, 0.4)
+    _normalize(b, dst, src, attempt, partial(formulas.softmax, axis=-1), {}, 0.4)
 
 
 def _softmax_in_steps(b: Builder, dst: View, src: View, log: bool) -> None:

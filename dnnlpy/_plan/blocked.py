@@ -77,13 +77,16 @@ def span(desc: Desc) -> int:
     if 0 in desc.shape or not desc.strides:
         return 0
     last = sum((n - 1) * step for part in _parts(desc) for n, step in zip(*part))
-    elements = desc.offset0 + last + 1
+    return _bytes_for(desc.offset0 + last + 1, desc)
+
+
+def _bytes_for(elements: int, desc: Desc) -> int:
     return -(-elements // 2) if desc.dtype in NIBBLES else elements * desc.dtype.itemsize
 
 
 def is_whole(desc: Desc) -> bool:
     """Whether the layout fills its buffer, as a submemory or a padded stride does not."""
-    return span(desc) == math.prod(desc.padded_shape) * desc.dtype.itemsize and not desc.offset0
+    return span(desc) == _bytes_for(math.prod(desc.padded_shape), desc) and not desc.offset0
 
 
 def read_blocked(address: int, desc: Desc) -> Array:

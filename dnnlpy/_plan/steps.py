@@ -1,6 +1,7 @@
 """The three kinds of step, and the plan that runs a list of them."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -91,8 +92,8 @@ class LoopStep(NamedTuple):
                     return status
             return 0
 
-        if self.lanes == 1:
-            return run_lane(0)
+        if self.lanes == 1 or not threading.main_thread().is_alive():  # no new threads at exit
+            return max(map(run_lane, range(self.lanes)))
         with ThreadPoolExecutor(self.lanes) as pool:  # NumPy's loops release the GIL
             return max(pool.map(run_lane, range(self.lanes)))
 

@@ -17,7 +17,7 @@ from .._plan.builder import Builder
 from .._plan.routines import LISTENERS, ROUTINES, Routine, remember
 from .._plan.views import View
 from ..arrays import Array, as_array, as_output
-from ..dtypes import FLOATS, native
+from ..dtypes import F32, FLOATS, native
 from ..errors import FallbackWarning, InvalidArgumentsError, InvalidTypeError
 from .operations import Operation, Result
 
@@ -47,8 +47,12 @@ class Call(Routine):
         self.new_result = allocator(dst)
         self.warning = result.fallback
 
+        # A narrow dtype that was asked for must round the values, even on their way to a wider out.
+        is_asked = getattr(op, "dtype", None) is not None
+        stores_any_float = result.dtype == F32 or (result.dtype in FLOATS and not is_asked)
+
         def lower(b: Builder, dst: View, views: Sequence[View]) -> None:
-            if dst.dtype != result.dtype and not (dst.dtype in FLOATS and result.dtype in FLOATS):
+            if dst.dtype != result.dtype and not (dst.dtype in FLOATS and stores_any_float):
                 staged = b.temp(dst.shape, result.dtype)
                 lower(b, staged, views)
                 b.numpy(cast, [dst, staged], "cast", "out has another dtype than the result")
@@ -57,7 +61,8 @@ class Call(Routine):
             else:
                 op.lower(b, dst, views)
 
-        super().__init__(lambda b: lower_safely(b, lower, dst, views, relations, op.first_reusable))
+        safety = (relations, op.first_reusable, op.separable(dst.ndim))
+        super().__init__(lambda b: lower_safely(b, lower, dst, views, *safety))
 
 
 def _checked_out(op: Operation, out: View, result: Result) -> View:

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from .. import post
 from ..algorithms import Link
-from ..arrays import Array, is_python_scalar, scalar_beside
+from ..arrays import Array, is_python_scalar, scalar_beside, within_range
 from ..dtypes import FLOATS
 from .dispatch import apply, as_operand, pair, single
 from .operations import Elementwise
@@ -42,32 +42,31 @@ def _unary(maker: Callable[[], post.PostOp]) -> Unary:
 def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
     link = maker(None).link
     op = BINARY_OPERATIONS[maker.__name__] = _operation(maker.__name__, link)
-    exact = link.row.compares or link.name == "div"
 
     def function(a: Any, b: Any, *, out: Any = None) -> Array:
         if type(a) is ndarray and type(b) is ndarray and out is None:
             return pair(op, a, b)
         if is_python_scalar(b):
             a = as_operand(a, f"{op.name}: a")
-            b = scalar(b, a.dtype, exact)
+            b = scalar(b, a.dtype, link.name)
         elif is_python_scalar(a):
             b = as_operand(b, f"{op.name}: b")
-            a = scalar(a, b.dtype, exact)
+            a = scalar(a, b.dtype, link.name)
         return apply(op, (a, b), out)
 
     return post.named_after(maker, function)
 
 
 @lru_cache(256, typed=True)
-def _remembered_scalar(value: Any, dtype: Any, exact: bool) -> Array:
-    array = scalar_beside(value, dtype, exact)
+def _remembered_scalar(value: Any, dtype: Any, algorithm: str) -> Array:
+    array = scalar_beside(value, dtype, algorithm)
     array.flags.writeable = False
     return array
 
 
-def scalar(value: Any, dtype: Any, exact: bool) -> Array:
+def scalar(value: Any, dtype: Any, algorithm: str) -> Array:
     # 0.0 and -0.0 are one key to a cache, and divide differently.
-    return (_remembered_scalar if value else scalar_beside)(value, dtype, exact)
+    return (_remembered_scalar if value else scalar_beside)(value, dtype, algorithm)
 
 
 abs = _unary(post.abs)
@@ -128,11 +127,12 @@ _CLIP = Elementwise("clip", ("x", "lo", "hi"), (Link("max"), Link("min")))
 def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Any = None) -> Array:
     """x limited to [lo, hi], as np.clip. A limit is a scalar, an array or None."""
     x = as_operand(x, "clip: x")
+    lo, hi = (within_range(limit, x.dtype) for limit in (lo, hi))
     if hi is None:
         return maximum(x, x if lo is None else lo, out=out)
     if lo is None:
         return minimum(x, hi, out=out)
-    limits = [scalar(v, x.dtype, False) if is_python_scalar(v) else v for v in (lo, hi)]
+    limits = [scalar(v, x.dtype, "max") if is_python_scalar(v) else v for v in (lo, hi)]
     return apply(_CLIP, (x, *limits), out)
 
 

@@ -1,5 +1,6 @@
 """What a call does, and what this machine offers."""
 
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from .._ffi import features
 from .._ffi.threads import get_num_threads
-from .._lowering.matmul_kernel import is_fast
+from .._lowering.matmul.kernel import is_fast
 from .._plan.routines import LISTENERS
 from .._plan.steps import Plan
 from ..dtypes import BF16, F16, F32, S8
@@ -32,11 +33,15 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     out = kwargs.get("out")
     saved = out.copy() if isinstance(out, np.ndarray) and out.flags.writeable else None
     thread = threading.get_ident()
+    outer = LISTENERS.get(thread)
     events = LISTENERS[thread] = []
     try:
         function(*args, **kwargs)
     finally:
-        LISTENERS.pop(thread, None)
+        del LISTENERS[thread]
+        if outer is not None:
+            outer += events
+            LISTENERS[thread] = outer
         if saved is not None:
             np.copyto(kwargs["out"], saved)
     return _explanation(events)
@@ -44,7 +49,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
 
 def _explanation(events: Sequence[Plan | str]) -> Explanation:
     lines, kernels = [], []
-    for event in events:
+    for event, _ in itertools.groupby(events):  # a loop repeats one plan
         if isinstance(event, str):
             lines.append(event)
             continue

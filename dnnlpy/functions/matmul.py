@@ -4,20 +4,21 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
-from ..algorithms import DEQUANTIZE, FINITE_OR_NAN, QUANTIZE, Link
-from ..arrays import Array
+from ..algorithms import DEQUANTIZE, QUANTIZE, Link
+from ..arrays import Array, as_array, check_dtype
 from ..dtypes import BYTES, F32, S32, DType, as_dtype
-from ..errors import InvalidArgumentsError
+from ..errors import InvalidArgumentsError, InvalidTypeError
 from ..post import PostOp, checked
 from ..quantized import FrozenWeights, Quantized, checked_parameters, frozen_form
 from .dispatch import apply, pair
+from .movement import astype
 from .packing import PackLayout, layout_for
 from .product import MatMul
 from .quantization import dequantize, parts_of, quantize
 
+_NONE = ()
 _BIAS = Link("add")
 
 
@@ -34,8 +35,9 @@ def _operation(
     names = ["a"] * (1 + len(before_a)) + ["b"] * (1 + len(before_b)) + ["bias"] * biased
     names += [f"the operand of post_ops[{i}]" for i, link in enumerate(links) if link.row.operands]
     names += ["out_scale", "out_zero_point"] * requantized
-    last = QUANTIZE if requantized else (FINITE_OR_NAN,) * (dtype in BYTES)
-    links = (*[_BIAS] * biased, *links, *last)
+    if dtype is not None:
+        check_dtype(dtype, "matmul: the result", numbers=True)
+    links = (*[_BIAS] * biased, *links, *QUANTIZE * requantized)
     return MatMul("matmul", tuple(names), before_a, before_b, pack, links, dtype)
 
 
@@ -46,7 +48,7 @@ def matmul(
     a: Any,
     b: Any,
     bias: Any = None,
-    post_ops: Iterable[PostOp] = (),
+    post_ops: Iterable[PostOp] = _NONE,
     dtype: Any = None,
     out: Any = None,
     *,
@@ -63,10 +65,12 @@ def matmul(
         type(b) is ndarray
         and type(a) is ndarray
         and bias is dtype is out is out_scale is out_zero_point is None
-        and post_ops == ()
+        and post_ops is _NONE
     ):
         return pair(PLAIN_PRODUCT, a, b)
     dtype = None if dtype is None else as_dtype(dtype)
+    if type(a) is Packed:
+        raise InvalidTypeError("matmul: a is a pack, which can only be the second operand")
     before_a: tuple[Link, ...] = ()
     before_b: tuple[Link, ...] = ()
     layout = None
@@ -81,7 +85,7 @@ def matmul(
     if bias is not None:
         operands.append(bias)
     links = []
-    for link, operand in checked(post_ops) if post_ops != () else ():
+    for link, operand in checked(post_ops) if post_ops is not _NONE else ():
         links.append(link)
         if link.name == "sum":
             if out is None:
@@ -112,7 +116,10 @@ def _output_quantization(dtype: DType | None, scale: Any, zero_point: Any) -> tu
             "matmul: a quantized result needs out_scale, and a dtype of int8 or uint8"
         )
     zero_point = 0 if zero_point is None else zero_point
-    count = max(np.size(scale), np.size(zero_point))
+    count = max(
+        as_array(scale, "matmul: out_scale").size,
+        as_array(zero_point, "matmul: out_zero_point").size,
+    )
     scale, zero_point = checked_parameters(scale, zero_point, dtype, count, "matmul: out_")
     return scale, zero_point.astype(F32)
 
@@ -120,7 +127,8 @@ def _output_quantization(dtype: DType | None, scale: Any, zero_point: Any) -> tu
 class Packed(FrozenWeights):
     """A frozen (K, N) matrix, laid out for this CPU's matmul kernel. Make one with `pack`."""
 
-    def __init__(self, weights: Array | Quantized) -> None:
+    def __init__(self, weights: Any, dtype: Any = None) -> None:
+        weights = frozen_form(weights, dtype, quantize, dequantize, astype)
         self.shape, self.dtype = weights.shape, weights.dtype
         self._layout = layout_for(self.shape, self.dtype)
         self._array = self._layout.store(weights)
@@ -148,4 +156,4 @@ def pack(weights: Any, dtype: Any = None) -> Packed:
     It is float32 unless `dtype` asks otherwise. bfloat16 rounds the weights, and x at each call.
     int8 quantizes the weights by column, and x by row at each call.
     """
-    return Packed(frozen_form(weights, dtype, quantize, dequantize))
+    return Packed(weights, dtype)

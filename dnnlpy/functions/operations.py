@@ -47,6 +47,10 @@ class Operation:
         """From this operand on, the output may be the operand itself."""
         return len(self.operands)
 
+    def separable(self, ndim: int) -> int:
+        """Along this many leading axes, each part of the result needs only that of the operands."""
+        return 0
+
     def checked_result(self, views: Sequence[View]) -> Result:
         for name, view in zip(self.operands, views):
             check_dtype(view.dtype, f"{self.name}: {name}", self.takes_numbers)
@@ -127,6 +131,9 @@ class Elementwise(Operation):
     def first_reusable(self) -> int:
         return 0
 
+    def separable(self, ndim: int) -> int:
+        return ndim
+
     def result(self, views: Sequence[View]) -> Result:
         shape = broadcast_shapes(*(view.shape for view in views))
         if shape is None:
@@ -193,6 +200,9 @@ class Softmax(RowOperation):
     axis: int
     log: bool
 
+    def separable(self, ndim: int) -> int:
+        return self.axis % max(ndim, 1)
+
     def result(self, views: Sequence[View]) -> Result:
         as_axis(self.axis, views[0].ndim or 1, f"{self.name}: axis")
         return super().result(views)
@@ -208,6 +218,9 @@ class Softmax(RowOperation):
 @dataclass(frozen=True, eq=False)
 class LayerNorm(RowOperation):
     eps: float
+
+    def separable(self, ndim: int) -> int:
+        return ndim - 1
 
     def result(self, views: Sequence[View]) -> Result:
         if views[0].ndim == 0:

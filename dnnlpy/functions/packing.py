@@ -9,9 +9,9 @@ from .._ffi.descs import Desc, with_tag
 from .._ffi.kernels import Kernel, Spec
 from .._ffi.programs import address_of
 from .._lowering.copying import copy
-from .._lowering.matmul import LONGEST_INT32_SUM
-from .._lowering.matmul_kernel import is_fast
-from .._lowering.packed import column_constants
+from .._lowering.matmul.kernel import LONGEST_AXIS, is_fast
+from .._lowering.matmul.lowering import LONGEST_INT32_SUM
+from .._lowering.matmul.packed import column_constants
 from .._plan.blocked import read_blocked
 from .._plan.buffers import allocate, round_up
 from .._plan.routines import Routine
@@ -49,11 +49,10 @@ class PackLayout:
     def store(self, weights: Array | Quantized) -> Array:
         """A read-only array of the matrix's shape. If it is blocked, it only marks the start."""
         matrix = weights.values if isinstance(weights, Quantized) else weights
-        plain = np.ascontiguousarray(matrix, self.stored)
         raw = allocate((self._matrix_bytes + 12 * self.shape[1],), U8, recycle=False)
         stored = np.ndarray(self.shape, self.stored, raw, strides=(0, 0) if self.blocked else None)
         dst = View.of(stored, 1)._replace(blocked=self.blocked)
-        Routine(lambda b: copy(b, dst, View.of(plain, 2))).run((stored, plain))
+        Routine(lambda b: copy(b, dst, View.of(matrix, 2))).run((stored, matrix))
         if isinstance(weights, Quantized):
             for row, values in zip(self._columns(stored), column_constants(matrix, weights.scale)):
                 row[...] = values
@@ -71,7 +70,7 @@ class PackLayout:
 def layout_for(shape: Shape, dtype: DType) -> PackLayout:
     k, n = shape
     stored = dtype if is_fast(dtype) and not (dtype == S8 and k > LONGEST_INT32_SUM) else F32
-    if 0 in shape:
+    if 0 in shape or max(shape) > LONGEST_AXIS:
         return PackLayout(shape, dtype, stored, None)
     src = View.dense(0, (_NOMINAL_ROWS, k), U8 if stored == S8 else stored)
     dst = View.dense(0, (_NOMINAL_ROWS, n), F32)

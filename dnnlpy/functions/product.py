@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._lowering.matmul import matmul
-from .._lowering.packed import bfloat16_matmul, int8_matmul
-from .._lowering.product import Factor, Product
+from .._lowering.matmul.lowering import matmul
+from .._lowering.matmul.packed import bfloat16_matmul, int8_matmul
+from .._lowering.matmul.product import Factor, Product
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, broadcast_shapes
-from ..algorithms import Link, with_operands
+from ..algorithms import FINITE_OR_NAN, Link, with_operands
 from ..arrays import Array, Shape
 from ..dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S8, S32, DType, float_result
 from ..errors import InvalidArgumentsError, InvalidTypeError
@@ -49,7 +49,7 @@ class MatMul(Operation):
             result = Result(shape, natural if self.dtype is None else self.dtype)
         elif self.pack or self.before_a or self.before_b:
             raise InvalidTypeError(
-                f"matmul: beside a pack or a Quantized, operands and dtype are float32 or narrower; "
+                f"matmul: with a pack or a Quantized, all dtypes must be float32 or narrower; "
                 f"got {a.dtype}, {b.dtype} and dtype={self.dtype}. Use dn.astype(x, np.float32)"
             )
         else:
@@ -72,6 +72,11 @@ class MatMul(Operation):
             return float_result(a, b, F32)
         return S32 if a in BYTES and b in BYTES else float_result(a, b)
 
+    def _links_into(self, dtype: DType, operands: Sequence[Any]) -> tuple[Link, ...]:
+        """An infinity must not saturate into an integer."""
+        may_be_infinite = any(x.dtype.kind not in "biu" for x in operands)
+        return (*self.links, *[FINITE_OR_NAN] * (dtype.kind in "iu" and may_be_infinite))
+
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
         left, right, rest = self._split(views)
         rest = [view.broadcast_to(dst.shape) for view in rest]
@@ -87,7 +92,7 @@ class MatMul(Operation):
             dst,
             Factor(left[0], list(zip(self.before_a, left[1:]))),
             Factor(weights, list(zip(self.before_b, right[1:]))),
-            list(with_operands(self.links, rest)),
+            list(with_operands(self._links_into(dst.dtype, views), rest)),
         )
         if self.pack and self.pack.dtype == S8:
             int8_matmul(b, product, *self.pack.column_views(right[0]))
@@ -104,7 +109,7 @@ class MatMul(Operation):
         if self.links and product.dtype.kind in "biu" and not _are_whole(self.links, rest):
             product = formulas.as_floats(product)
         value = product
-        for link, operand in with_operands(self.links, rest):
+        for link, operand in with_operands(self._links_into(dtype, arrays), rest):
             value = formulas.apply(link, value, operand)
             value = value.astype(product.dtype) if value.dtype == BOOL else value
         rounds = dtype.kind in "iu" and (value.dtype.kind == "f" or dtype in BYTES)

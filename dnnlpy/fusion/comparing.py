@@ -27,7 +27,7 @@ class StepCheck(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """A function's `result` on oneDNN, its `expected` one on the reference, and each step's check."""
+    """A function's `result` on oneDNN, its `expected` one on the reference, and each check."""
 
     result: Any
     expected: Any

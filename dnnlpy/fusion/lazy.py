@@ -217,7 +217,7 @@ def _install_shortcut(name: str, ufunc: np.ufunc) -> None:
                 ):
                     return self.record(op, (self, other), None)
             elif kind is float and state.dtype is F32 and not is_product:
-                return self.record(op, (self, elementwise.scalar(other, F32, False)), None)
+                return self.record(op, (self, elementwise.scalar(other, F32, "")), None)
         return general(self, other)
 
     setattr(Lazy, f"__{name}__", method)

@@ -154,7 +154,7 @@ class Trace:
 
 
 def unwrap(value: Any, inside: tuple[int, ...] = ()) -> Any:
-    """The value with arrays for lazy values, in any nest of containers. Mutable ones are updated."""
+    """The value with arrays for lazy values, in any nest of containers. Mutable ones change."""
     if isinstance(value, Recorded):
         return value.compute()
     if id(value) in inside:

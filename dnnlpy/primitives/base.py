@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._ffi.descs import RUNTIME_DIM
 from .._ffi.kernels import Spec
 from .._ffi.threads import get_num_threads
 from .._lowering.aliasing import OVERLAPS, check_writable, lower_safely, relation
@@ -16,16 +17,28 @@ from .._plan.builder import Builder
 from .._plan.routines import Routine
 from .._plan.views import View
 from ..algorithms import Link
-from ..arrays import Array, Shape, as_array, as_output
+from ..arrays import Array, Shape, as_array, as_output, check_dtype
 from ..attributes import Attr, Granularity, values_shape
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from .desc import MemoryDesc, show
 from .memory import Memory, is_plain, view_of
-from .operands import checked_operand, checked_values, fits, parameter_dtype, require_desc
-from .support import nominal, spec_for
+from .operands import (
+    as_parameter,
+    checked_operand,
+    checked_values,
+    fits,
+    parameter_dtype,
+    require_desc,
+)
+from .support import nominal_size, spec_for
 
 Views = dict[str, View]
 _MOST_ROUTINES = 64
+
+
+def as_is(link: Link) -> Link:
+    """An object runs oneDNN's own kernel where the functions have a more precise way."""
+    return link._replace(raw=not link.row.precise)
 
 
 class Primitive:
@@ -66,7 +79,7 @@ class Primitive:
         for name, granularity in self._parameters.items():
             if name not in allowed:
                 raise InvalidArgumentsError(f"{self._name} has no {name}; it has {allowed}")
-            values_shape(granularity, nominal(self._descs[name.split("_")[0]].shape))
+            values_shape(granularity, self._static(name.split("_")[0]).shape)
         self._check_all({name: desc.shape for name, desc in self._descs.items()})
         for name, desc in self._descs.items():
             if desc.tag == "any":
@@ -99,15 +112,37 @@ class Primitive:
         """The views are plain, but for those that `_keeps_blocked`."""
         raise NotImplementedError
 
+    def _separable(self, ndim: int) -> int:
+        return ndim if self._reusable else 0
+
     def _keeps_blocked(self, name: str) -> bool:
         return False
 
+    def _role(self, name: str, axis: int) -> Any:
+        """Which axes share a size. `axis` counts from the end."""
+        return axis
+
     def _static(self, name: str) -> MemoryDesc:
+        """With the size that another argument gives each runtime dim, or else a typical one."""
         desc = self._descs[name]
-        return MemoryDesc(nominal(desc.shape), desc.dtype) if desc.has_runtime_dims else desc
+        if not desc.has_runtime_dims:
+            return desc
+        known: dict[Any, int] = {}
+        for other, given in self._descs.items():
+            for axis, size in enumerate(given.shape, -given.ndim):
+                role = self._role(other, axis)
+                if size != RUNTIME_DIM and (size != 1 or other == "dst" or role == "K"):
+                    known.setdefault(role, size)
+        typical = nominal_size(self._parameters)
+        shape = [
+            known.get(self._role(name, axis), typical) if size == RUNTIME_DIM else size
+            for axis, size in enumerate(desc.shape, -desc.ndim)
+        ]
+        return MemoryDesc(shape, desc.dtype)
 
     def _spec(self, *settings: Any) -> Spec:
-        return spec_for(self._kind, self._descs, self._parameters, self._attr, settings)
+        descs = {name: self._static(name) for name in self._descs}
+        return spec_for(self._kind, descs, self._parameters, self._attr, settings)
 
     @property
     def attr(self) -> Attr:
@@ -115,7 +150,7 @@ class Primitive:
         return self._attr
 
     def arg_desc(self, name: str) -> MemoryDesc:
-        """The descriptor of "src", "dst", "post0" and so on, with "any" resolved. Empty if absent."""
+        """The descriptor of "src", "post0" and so on, with "any" resolved. Empty if absent."""
         known = ("src", "src0", "src1", "condition", "weights", "bias", "dst")
         if name not in known and name not in self._descs:
             raise InvalidArgumentsError(f"{self._name} has {', '.join(self._descs)}, not {name!r}")
@@ -133,7 +168,7 @@ class Primitive:
 
     @property
     def impl(self) -> str:
-        """The name of the oneDNN kernel that does the work, or "none". `dn.explain` shows all steps."""
+        """The name of the oneDNN kernel that does the main work, or "none"."""
         views = {
             name: view_of(self._static(name), slot) for slot, name in enumerate(self._descs, 2)
         }
@@ -168,7 +203,7 @@ class Primitive:
     def _after(self, views: Views) -> Chain:
         """The post-ops, then what turns real values into the destination's."""
         chain: list[tuple[Link, View | None]] = [
-            (link, views.get("previous" if link.name == "sum" else f"post{index}"))
+            (as_is(link), views.get("previous" if link.name == "sum" else f"post{index}"))
             for index, (link, _) in enumerate(self._attr.post_ops)
         ]
         steps = ((DIV, "dst_scale"), (ADD, "dst_zero_point"))
@@ -176,7 +211,7 @@ class Primitive:
 
     def _call(self, given: dict[str, Any], post_args: Sequence[Any], out: Any) -> Any:
         operands = {name: value for name, value in given.items() if value is not None}
-        if self._attr.post_ops or post_args != ():
+        if self._attr.post_ops or type(post_args) is not tuple or post_args:
             operands |= self._post_operands(post_args, out)
         if out is not None:
             operands["dst"] = out
@@ -225,11 +260,7 @@ class Primitive:
         if name == "dst":
             return as_output(value, f"{self._name}: out")
         array = as_array(value, f"{self._name}: {name}")
-        if name not in self._parameters:
-            return array
-        if array.dtype.kind == "c" or (name.endswith("point") and array.dtype.kind == "f"):
-            raise InvalidTypeError(f"{self._name}: {name} cannot be {array.dtype}")
-        return np.asarray(array, parameter_dtype(name))
+        return as_parameter(array, f"{self._name}: {name}") if name in self._parameters else array
 
     def _prepare(
         self, operands: dict[str, Any], arrays: list[Array], relations: list[int]
@@ -248,7 +279,7 @@ class Primitive:
         if "dst" not in views:
             desc = self._descs["dst"]
             if desc.has_runtime_dims:
-                desc = MemoryDesc(self._dst_shape(shapes), desc.dtype)
+                desc = desc._with_shape(self._dst_shape(shapes))
             views["dst"] = view_of(desc, 1)
             gapless = is_plain(desc) and views["dst"].transpose(views["dst"].order).is_dense
             if type(next(iter(operands.values()))) is Memory or not is_plain(desc):
@@ -271,13 +302,16 @@ class Primitive:
         def lower(b: Builder, dst: View, inputs: Sequence[View]) -> None:
             self._lower_any(b, dst, dict(zip(views, inputs)))
 
-        routine = Routine(lambda b: lower_safely(b, lower, dst, inputs, relations, 0))
+        plain = not any(view.blocked for view in (dst, *inputs))
+        safety = (relations, 0, self._separable(dst.ndim) if plain else 0)
+        routine = Routine(lambda b: lower_safely(b, lower, dst, inputs, *safety))
         return routine, partial(Memory, wrapped) if wrapped else allocator(dst)
 
     def _view(self, name: str, value: Any, array: Array, slot: int) -> View:
         view = view_of(value.desc, slot) if type(value) is Memory else View.of(array, slot)
         name = "dst" if name == "previous" else name
         if name not in self._descs:
+            check_dtype(view.dtype, f"{self._name}: {name}", numbers=True)
             return view
         return checked_operand(
             f"{self._name}: {'out' if name == 'dst' else name}", view, self._descs[name]

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._ffi import descs
 from .._ffi.descs import MAX_NDIMS, RUNTIME_DIM, Desc
 from .._plan import blocked
 from ..arrays import Shape, as_ints
-from ..dtypes import DType, as_dtype, label
+from ..dtypes import NIBBLES, DType, as_dtype, label
 from ..errors import Error, InvalidArgumentsError, InvalidTypeError
 from . import drawing, tags
 
@@ -60,15 +61,23 @@ class MemoryDesc:
         reaches = [math.prod(n for n in shape if n > 0), *map(math.prod, zip(shape, strides or ()))]
         if RUNTIME_DIM not in (*shape, *(strides or ())) and max(reaches) * 64 >= _LARGEST:
             raise InvalidArgumentsError(f"the size of shape {shape} overflows")
-        if strides is None:
-            desc = tags.from_tag(shape, dtype, "abcdefghijkl"[: len(shape)] if tag is None else tag)
-        elif len(strides) != len(shape):
+        if strides is not None and len(strides) != len(shape):
             raise InvalidArgumentsError(f"strides {show(strides)} do not match shape {show(shape)}")
+        if tag == "any" and RUNTIME_DIM in shape:
+            raise InvalidArgumentsError('the tag "any" needs a shape without runtime dims')
+        if strides is None:
+            make = tags.maker(shape, dtype, "abcdefghijkl"[: len(shape)] if tag is None else tag)
         else:
-            try:
-                desc = descs.with_strides(shape, dtype, strides)
-            except InvalidArgumentsError:
-                raise InvalidArgumentsError(f"strides {strides} overlap in shape {shape}") from None
+            make = partial(descs.with_strides, shape, dtype, strides)
+        try:
+            desc = make()
+        except InvalidArgumentsError:
+            rules = ["axes must not overlap or interleave"] * bool(strides)
+            rules += ["4-bit rows need an even length"] * (dtype in NIBBLES)
+            raise InvalidArgumentsError(
+                f"oneDNN refuses {label(dtype)} {show(shape)} with {tag or strides or 'no tag'}: "
+                f"{'; '.join(rules) or 'a size is too large for it'}"
+            ) from None
         return cls._of(desc, (MemoryDesc, (shape, label(dtype), tag, strides)))
 
     @classmethod
@@ -155,7 +164,11 @@ class MemoryDesc:
         """The layout as ONEDNN_VERBOSE prints it: "acdb" for "nhwc", "*" for runtime strides."""
         if not self.strides:
             return self.format_kind
-        return "*" if RUNTIME_DIM in self.strides else self._desc.tag
+        return (
+            "*"
+            if RUNTIME_DIM in self.strides or (self.blocks and self.has_runtime_dims)
+            else self._desc.tag
+        )
 
     @property
     def nbytes(self) -> int:
@@ -171,6 +184,10 @@ class MemoryDesc:
         if len(index) != self.ndim or not all(0 <= i < n for i, n in zip(index, self.shape)):
             raise InvalidArgumentsError(f"index {index} is outside shape {self.shape}")
         return int(blocked.offset_of(self._desc, index))
+
+    def _with_shape(self, shape: Shape) -> "MemoryDesc":
+        """For one with runtime dims: these sizes, under the tag that it was made with, if any."""
+        return MemoryDesc(shape, self.dtype, self._recipe[1][2])
 
     def _require_layout(self, action: str) -> None:
         if not self.strides or self.has_runtime_dims:

@@ -15,7 +15,7 @@ from ..arrays import Array, Shape
 from ..attributes import Attr, PerGroup
 from ..dtypes import F32, S8
 from ..errors import InvalidArgumentsError, UnimplementedError
-from .base import Primitive, Views
+from .base import Primitive, Views, as_is
 from .desc import MemoryDesc, show
 from .operands import agree, fits, joined, require_desc
 from .support import require_kernel
@@ -26,7 +26,9 @@ def like(src: MemoryDesc, dst: MemoryDesc | None, name: str) -> MemoryDesc:
     require_desc(src, f"{name}: src")
     if dst is not None:
         return dst
-    return MemoryDesc(src.shape, src.dtype, None if src.has_runtime_dims else src.tag)
+    if src.has_runtime_dims:
+        return src._with_shape(src.shape)
+    return MemoryDesc(src.shape, src.dtype, src.tag)
 
 
 class Eltwise(Primitive):
@@ -55,7 +57,7 @@ class Eltwise(Primitive):
         return self._call({"src": src}, post_args, out)
 
     def _lower(self, b: Builder, dst: View, views: Views) -> None:
-        elementwise(b, dst, views["src"], [(self._link, None), *self._after(views)])
+        elementwise(b, dst, views["src"], [(as_is(self._link), None), *self._after(views)])
 
 
 class Binary(Primitive):
@@ -83,11 +85,11 @@ class Binary(Primitive):
         shape = joined(src0.shape, src1.shape)
         result = (
             like(src0, dst, "Binary")
-            if dst or shape == src0.shape
+            if dst is not None or shape == src0.shape
             else MemoryDesc(shape, src0.dtype)
         )
         if algorithm == "select":
-            condition = condition or MemoryDesc(shape, S8)
+            condition = MemoryDesc(shape, S8) if condition is None else condition
         elif condition is not None:
             raise InvalidArgumentsError(f"Binary: {algorithm} takes no condition")
         descs = {"src0": src0, "src1": src1, "condition": condition, "dst": result}

@@ -1,16 +1,16 @@
 """The Matmul primitive."""
 
 from collections.abc import Sequence
+from operator import methodcaller
 from typing import Any
 
-from .._ffi.descs import with_tag
 from .._ffi.kernels import Spec, fast_kernel
 from .._lowering.chains import ADD
 from .._lowering.copying import copy, dense_copy
 from .._lowering.elementwise import elementwise
-from .._lowering.matmul import matmul
-from .._lowering.matmul_kernel import is_fast
-from .._lowering.product import Factor, Product
+from .._lowering.matmul.kernel import LONGEST_AXIS, is_fast
+from .._lowering.matmul.lowering import matmul
+from .._lowering.matmul.product import Factor, Product
 from .._plan.blocked import is_whole
 from .._plan.builder import Builder
 from .._plan.views import View
@@ -21,7 +21,7 @@ from ..errors import InvalidArgumentsError
 from .base import Primitive, Views
 from .desc import MemoryDesc, show
 from .operands import agree, fits, joined, require_desc
-from .support import require_kernel, spec_for
+from .support import require_kernel
 
 _ARGUMENTS = ("src", "weights", "dst")
 
@@ -44,7 +44,13 @@ class Matmul(Primitive):
         bias: MemoryDesc | None = None,
         attr: Attr | None = None,
     ) -> None:
-        arguments = (src, weights, dst, None if bias == MemoryDesc.empty() else bias, attr)
+        arguments = (
+            src,
+            weights,
+            dst,
+            None if isinstance(bias, MemoryDesc) and not bias.ndim else bias,
+            attr,
+        )
         require_desc(src, "Matmul: src")
         require_desc(weights, "Matmul: weights")
         super().__init__(arguments, dict(zip((*_ARGUMENTS, "bias"), arguments[:4])), attr)
@@ -117,22 +123,27 @@ class Matmul(Primitive):
 
     def _choose_layout(self, name: str) -> MemoryDesc:
         desc = self._descs[name]
-        if name == "weights" and not desc.has_runtime_dims and 0 not in desc.shape:
-            # Only a zero point changes the layout, by the compensation that it stores.
-            shifted = {n: g for n, g in self._parameters.items() if n == "src_zero_point"}
-            descs = {n: self._descs[n] for n in _ARGUMENTS}
-            spec = spec_for("matmul", descs, shifted, Attr(fpmath=self._attr.fpmath), ())
-            free = {**dict(spec.descs), name: with_tag(desc.shape, desc.dtype, "any")}
-            kernel = fast_kernel(
-                spec._replace(descs=tuple(free.items()), decompress=self._decompresses)
+        src, dst = (self._static(other) for other in ("src", "dst"))
+        sizes = (*src.shape, *dst.shape)
+        ordinary = min(sizes) > 0 and max(sizes) <= LONGEST_AXIS
+        if name == "weights" and ordinary and (desc.dtype not in BYTES or is_fast(desc.dtype)):
+            descs = {n: MemoryDesc(d.shape, d.dtype)._desc for n, d in (("src", src), ("dst", dst))}
+            # Of the attributes, only this one changes the layout, by the compensation it stores.
+            masks = tuple(mask for mask in self._spec().masks if mask[0] == "src_zero_point")
+            spec = Spec(
+                "matmul",
+                (*descs.items(), (name, desc._desc)),
+                masks=masks,
+                fpmath=self._attr.fpmath,
+                decompress=self._decompresses,
             )
-            if (
-                kernel
-                and kernel.desc(name).blocks
-                and (desc.dtype not in BYTES or is_fast(desc.dtype))
-            ):
-                return MemoryDesc._chosen(kernel.desc(name), (Matmul.arg_desc, (self, name)))
+            if (kernel := fast_kernel(spec)) and kernel.desc(name).blocks:
+                recipe = (methodcaller("arg_desc", name), (self,))
+                return MemoryDesc._chosen(kernel.desc(name), recipe)
         return super()._choose_layout(name)
+
+    def _role(self, name: str, axis: int) -> Any:
+        return "K" if (name, axis) in (("src", -1), ("weights", -2)) else axis
 
     def _keeps_blocked(self, name: str) -> bool:
         return name == "weights"
@@ -140,7 +151,9 @@ class Matmul(Primitive):
     def _lower(self, b: Builder, dst: View, views: Views) -> None:
         after = [*[(ADD, views.get("bias"))] * ("bias" in views), *self._after(views)]
         narrow = self._decompresses or views["weights"].dtype in FP8
-        narrow = narrow and not self._before("src", views)
+        narrow &= (
+            not self._before("src", views) and max(dst.shape + views["src"].shape) <= LONGEST_AXIS
+        )
         if narrow and dst.size and views["src"].size and (product := self._as_given(b, dst, views)):
             elementwise(b, dst, product, after)
             return

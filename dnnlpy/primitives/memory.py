@@ -12,7 +12,7 @@ from .._plan.buffers import allocate
 from .._plan.routines import Routine, cached
 from .._plan.views import View
 from ..arrays import Array, as_array
-from ..dtypes import NIBBLES, U8
+from ..dtypes import NIBBLES, S8, U8
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from .desc import MemoryDesc
 
@@ -83,8 +83,9 @@ class Memory:
             return packed
         if not array.dtype.isnative or (array.size and not view.is_describable):
             raise InvalidArgumentsError(
-                f"oneDNN cannot share an array of {array.dtype} with strides {array.strides}: it has "
-                "no swapped bytes, or negative or overlapping strides. Pass a plain copy"
+                f"oneDNN cannot share an array of {array.dtype} with strides {array.strides}: it "
+                "takes no swapped bytes, or negative, overlapping or interleaved strides. Pass a "
+                "plain copy"
             )
         strides = [max(stride, 0) // array.itemsize for stride in array.strides]
         desc = MemoryDesc(array.shape, array.dtype, strides=strides)
@@ -121,8 +122,11 @@ class Memory:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        values = (Memory.from_numpy, (np.ascontiguousarray(self.numpy()),))
-        return Memory.reorder, (_Call(values), self._desc)
+        view = view_of(self._desc, 0)
+        if not view.blocked and view.size > view.unbroadcast().size:  # nothing reorders into this
+            return Memory, (self._desc, bytearray(self._raw[: span(self._desc._desc)]))
+        values = self.numpy().astype(S8 if view.dtype in NIBBLES else view.dtype, order="C")
+        return Memory.reorder, (_Call((Memory.from_numpy, (values,))), self._desc)
 
     def __repr__(self) -> str:
         return f"Memory({self._desc!r})"

@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from .._ffi.descs import RUNTIME_DIM
 from .._plan.views import View
-from ..arrays import Shape
+from ..arrays import Array, Shape
 from ..attributes import Granularity, values_shape
 from ..dtypes import F32, S32, DType, native
 from ..errors import InvalidArgumentsError, InvalidTypeError
@@ -38,6 +40,16 @@ def joined(first: Shape, second: Shape) -> Shape:
 
 def parameter_dtype(name: str) -> DType:
     return F32 if name.endswith("scale") else S32
+
+
+def as_parameter(array: Array, name: str) -> Array:
+    dtype = parameter_dtype(name)
+    if array.dtype.kind == "c" or (dtype == S32 and array.dtype.kind == "f"):
+        raise InvalidTypeError(f"{name} cannot be {array.dtype}")
+    converted = np.asarray(array, dtype)
+    if dtype == S32 and array.dtype != S32 and (converted != array).any():
+        raise InvalidArgumentsError(f"{name} does not fit int32")
+    return converted
 
 
 def checked_operand(name: str, view: View, desc: MemoryDesc) -> View:

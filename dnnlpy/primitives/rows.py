@@ -14,7 +14,7 @@ from ..errors import InvalidArgumentsError, UnimplementedError
 from .base import Primitive, Views
 from .desc import MemoryDesc, show
 from .elementwise import like
-from .operands import fits, require_desc
+from .operands import agree, require_desc
 
 
 class _RowPrimitive(Primitive):
@@ -48,6 +48,9 @@ class Softmax(_RowPrimitive):
     def _lower(self, b: Builder, dst: View, views: Views) -> None:
         rows.softmax(b, dst, views["src"], self._axis, self._log)
 
+    def _separable(self, ndim: int) -> int:
+        return self._axis
+
 
 class LayerNorm(_RowPrimitive):
     """(src - mean) / sqrt(variance + eps) * scale + shift, over the last axis."""
@@ -70,9 +73,12 @@ class LayerNorm(_RowPrimitive):
                 view.dtype.kind == "c" or not broadcasts_to(view.shape, dst.shape[-1:])
             ):
                 raise InvalidArgumentsError(
-                    f"LayerNorm: {name} is {view.dtype} {view.shape}, not {dst.shape[-1]} real numbers"
+                    f"LayerNorm: {name} is {view.dtype} {view.shape}, not {dst.shape[-1]} reals"
                 )
         rows.layer_norm(b, dst, views["src"], views.get("scale"), views.get("shift"), self._eps)
+
+    def _separable(self, ndim: int) -> int:
+        return ndim - 1
 
 
 class Reduction(_RowPrimitive):
@@ -114,7 +120,8 @@ class Reduction(_RowPrimitive):
 
     def _check(self, shapes: dict[str, Shape]) -> None:
         src, dst = shapes["src"], shapes["dst"]
-        if len(src) != len(dst) or not fits(dst, src):
+        kept = (agree(a, b) for a, b, own in zip(src, dst, self.dst_desc.shape) if own != 1)
+        if len(src) != len(dst) or not all(kept):
             raise InvalidArgumentsError(
                 f"Reduction: dst {show(dst)} must be src {show(src)} with 1 on the reduced axes"
             )

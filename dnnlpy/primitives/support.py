@@ -1,23 +1,24 @@
 """Asks oneDNN whether it has a primitive, and finds out why not."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._ffi import features
-from .._ffi.descs import RUNTIME_DIM
-from .._ffi.kernels import Kernel, Spec
-from ..arrays import Shape
+from .._ffi.kernels import MAX_POST_OPS, Kernel, Spec
+from ..arrays import as_ints
 from ..attributes import Attr, Granularity, PerGroup, mask_of
-from ..dtypes import label
+from ..dtypes import F32, FP8, label
 from ..errors import InvalidArgumentsError, UnimplementedError
 from .desc import MemoryDesc
 
 _NOMINAL = 128
 
 
-def nominal(shape: Shape) -> Shape:
-    """With a typical size for each runtime dim. oneDNN's runtime kernels are slow, and crash."""
-    return tuple(_NOMINAL if size == RUNTIME_DIM else size for size in shape)
+def nominal_size(parameters: Mapping[str, Granularity]) -> int:
+    """A typical size for a runtime dim. oneDNN's own runtime kernels are slow, and crash."""
+    groups = [(g.rows, g.columns) for g in parameters.values() if isinstance(g, PerGroup)]
+    return math.lcm(_NOMINAL, *(max(n, 1) for sizes in groups for n in as_ints(sizes, "PerGroup")))
 
 
 def spec_for(
@@ -27,12 +28,15 @@ def spec_for(
     attr: Attr,
     settings: tuple[Any, ...],
 ) -> Spec:
-    """The primitive on dense operands. Odd strides can crash oneDNN as early as creation."""
+    """The primitive on dense operands of a typical size. Others can crash oneDNN at creation."""
     rank = descs["dst"].ndim
+    typical = (*[2] * rank, *[nominal_size(parameters)] * 2)[-rank:]
     dense = []
     for name, desc in descs.items():
-        shape = (1,) * (rank - desc.ndim) + tuple(size or 1 for size in nominal(desc.shape))
-        dense.append((name, MemoryDesc(shape, desc.dtype)._desc))
+        sizes = (1,) * (rank - desc.ndim) + desc.shape
+        shape = [1 if size == 1 else usual for size, usual in zip(sizes, typical)]
+        # Where a CPU has no fp8 kernel, the values are widened.
+        dense.append((name, MemoryDesc(shape, F32 if desc.dtype in FP8 else desc.dtype)._desc))
     masks = tuple(
         (name, mask_of(g, rank), (g.rows, g.columns) if isinstance(g, PerGroup) else ())
         for name, g in parameters.items()
@@ -46,6 +50,8 @@ def require_kernel(name: str, spec: Spec) -> None:
     features.require("weight decompression" if spec.decompress else "")
     features.require("grouped scales" if any(groups for *_, groups in spec.masks) else "")
     features.require(spec.settings[0] if spec.settings else "")
+    if len(spec.post_ops) > MAX_POST_OPS:
+        raise UnimplementedError(f"{name}: post-op {MAX_POST_OPS} is one more than oneDNN takes")
     if _exists(spec):
         return
     dtypes = ", ".join(f"{arg} {label(desc.dtype)}" for arg, desc in spec.descs)

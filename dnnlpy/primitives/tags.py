@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from .._ffi.descs import Desc, format_tags, with_tag
@@ -14,7 +15,7 @@ _TAG = re.compile(r"([a-lA-L]+)((?:[1-9]\d*[a-l])*)")
 # 3.2 prints src_f32:p:blocked:aBcd8b::f0, and later versions src:f32:p:blocked:aBcd8b::f0.
 _VERBOSE = re.compile(
     r"(?:\w+?[_:])??(?P<dtype>undef|f8_\w+|b?f\d+|[su]\d+):(?P<properties>[apo0]*):(?P<kind>\w+)"
-    r":(?P<tag>[\w*]*)(?::(?P<strides>[\dx]*))?(?::(?P<flags>f\d+)?(?::.*)?)?"
+    r":(?P<tag>[\w*]*)(?::(?P<strides>\d+(?:x\d+)*)?)?(?::(?P<flags>f\d+)?(?::.*)?)?"
 )
 
 
@@ -39,10 +40,10 @@ def _by_pattern() -> dict[str, tuple[str, Shape]]:
     return {found[0]: (tag, found[1]) for tag, found in patterns if found}
 
 
-def from_tag(shape: Shape, dtype: DType, tag: str) -> Desc:
-    """Takes the header's tags and aliases, and any renaming of their axes."""
+def maker(shape: Shape, dtype: DType, tag: str) -> Callable[[], Desc]:
+    """Check a tag: one of the header's tags and aliases, or any renaming of their axes."""
     if tag == "any":
-        return with_tag(shape, dtype, tag)
+        return partial(with_tag, shape, dtype, tag)
     pattern, order = _pattern(format_tags().get(tag, tag)) or ("", ())
     if tag not in format_tags() and pattern not in _by_pattern():
         close = ", ".join(difflib.get_close_matches(tag, format_tags()))
@@ -52,10 +53,11 @@ def from_tag(shape: Shape, dtype: DType, tag: str) -> Desc:
     if order and len(order) != len(shape):
         raise InvalidArgumentsError(f"tag {tag!r} has {len(order)} axes, and shape {shape} has not")
     if tag in format_tags():
-        return with_tag(shape, dtype, tag)
+        return partial(with_tag, shape, dtype, tag)
     known, known_order = _by_pattern()[pattern]
     permutation = tuple(axis for _, axis in sorted(zip(known_order, order)))
-    return with_tag(tuple(shape[a] for a in permutation), dtype, known).permute_axes(permutation)
+    renamed = tuple(shape[axis] for axis in permutation)
+    return lambda: with_tag(renamed, dtype, known).permute_axes(permutation)
 
 
 def parse_verbose(text: str) -> dict[str, Any] | None:

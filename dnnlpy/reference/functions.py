@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .. import post
-from ..algorithms import QUANTIZE, Link
-from ..arrays import Array, as_array, is_python_scalar, layout_axes, scalar_beside
+from ..algorithms import FINITE_OR_NAN, QUANTIZE, Link
+from ..arrays import Array, as_array, is_python_scalar, layout_axes, scalar_beside, within_range
 from ..dtypes import BYTES, F32, S32, as_dtype, float_result
 from ..quantized import FrozenWeights, Quantized, along, frozen_form, quantization_of
 from . import formulas
@@ -25,9 +25,8 @@ def _finish(result: Array, out: Array | None) -> Array:
 
 def _chain(links: Sequence[Link], values: Sequence[Any], out: Array | None) -> Array:
     first = next((as_array(v, "x") for v in values if not is_python_scalar(v)), np.array(values[0]))
-    exact = links[0].row.compares or links[0].name == "div"
     arrays = [
-        scalar_beside(v, first.dtype, exact) if is_python_scalar(v) else as_array(v, "x")
+        scalar_beside(v, first.dtype, links[0].name) if is_python_scalar(v) else as_array(v, "x")
         for v in values
     ]
     if float_result(*(array.dtype for array in arrays)) is not None:
@@ -87,6 +86,8 @@ not_equal = _binary(post.not_equal)
 
 def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Array | None = None) -> Array:
     """x limited to [lo, hi]."""
+    x = as_array(x, "x")
+    lo, hi = (within_range(limit, x.dtype) for limit in (lo, hi))
     limits = {Link(name): v for name, v in (("max", lo), ("min", hi)) if v is not None}
     return _chain(list(limits), [x, *limits.values()], out) if limits else maximum(x, x, out=out)
 
@@ -147,7 +148,7 @@ def dequantize(q: Quantized, *, out: Array | None = None) -> Array:
 
 def pack(weights: Any, dtype: Any = None) -> FrozenWeights:
     """Weights for this module's `matmul`, rounded or quantized as dn.pack does it."""
-    return FrozenWeights(frozen_form(weights, dtype, quantize, dequantize))
+    return FrozenWeights(frozen_form(weights, dtype, quantize, dequantize, astype))
 
 
 def matmul(
@@ -190,7 +191,7 @@ def matmul(
         zero_point = np.asarray(0 if out_zero_point is None else out_zero_point)
         value = formulas.chain(QUANTIZE, as_floats(value), np.asarray(scale), zero_point)
     if value.dtype.kind not in "iu":
-        value = formulas.saturate(value, dtype).astype(np.int64)
+        value = formulas.saturate(formulas.apply(FINITE_OR_NAN, value), dtype).astype(np.int64)
     return _finish(value, out)
 
 

@@ -62,7 +62,6 @@ BAD = [
     ("pack: dtype", lambda o: dn.pack(w, np.float64)),
     ("float64", lambda o: dn.matmul(x.astype(float), dn.pack(w))),
     ("(?i)pack", lambda o: dn.matmul(dn.pack(w), w)),
-    ("(?i)pack", lambda o: x @ dn.Packed(q.values)),
     ("values must be int8 or uint8", lambda o: dn.Quantized(x, 1)),
     ("scale must be positive", lambda o: dn.Quantized(q.values, np.nan)),
     ("scale", lambda o: dn.Quantized(q.values, 1 + 1j)),

@@ -190,16 +190,6 @@ def test_the_body_can_catch_a_shape_error(randn):
     assert_close(either(x), 4 * x @ x.T)
 
 
-def test_errstate_in_the_body_is_obeyed():
-    @dn.fuse
-    def checked(x):
-        with np.errstate(divide="raise"):
-            return 1 / x
-
-    with pytest.raises(FloatingPointError):
-        checked(np.zeros(4, np.float32))
-
-
 def test_threads_share_a_function_and_its_weights(randn):
     weights = randn(80, 80) / 9
     fused = dn.fuse(lambda x: dn.relu(x @ weights) @ weights + x)

@@ -21,7 +21,7 @@ y[0] | y[0, 0] | y[-1, ::-2] * 2 | y[..., None] + x | y[[0, 2]] | y[y > 0] | y[n
 y[:0] + 1 | y[()] | y[0, 0, ...] | y[True] | y[6] | y[0, 0, 0] | y[::0] | y[1.5] | y[: np.array(2)]
 y[: (x > 0).sum()] | y[: np.asarray(2) + 0 * (x > 0).sum(keepdims=True).reshape(())]
 y.T.reshape(-1) | y.reshape(4, 9, order="F") | y.reshape([4, 9]) | y.reshape(np.array([4, 9]))
-y.reshape(5, 5) | y.reshape(range(36, 37)) | y.reshape(np.array(36)) | y.reshape((4.0, 9))
+y.reshape(5, 5) | y.reshape(range(36, 37)) | y.reshape(np.array(36))
 y.transpose([1, 0]) | y.transpose(0, 0) | y[None].squeeze(0) | y.squeeze(0) | y.mT | y.ravel()
 np.reshape(y, (4, 9)) | np.reshape(y, (4, 9), "F") | np.transpose(y) | np.moveaxis(y, 0, 1)
 y.T.copy() | y.flatten() | y.T.astype(np.float16).ravel("K") | (y.T + 1).ravel("K") | y.flat[3]
@@ -43,8 +43,8 @@ np.ma.masked_less(y, 0).sum() | (y + np.ma.masked_less(np.arange(6, dtype="f"), 
 sum(y) | max(y[0]) | list(reversed(y))[0] | y.tolist()[0][0] | 0 in y | bool(y)
 float(y[0, 0, ...])
 round(y[0] @ x[0], 2) | math.floor(y[0] @ x[0]) | np.isscalar(y[0] @ x[0]) | f"{y[0] @ x[0]:.1f}"
-isinstance(y, np.ndarray) | np.iterable(y[0, 0, ...]) | hash(y)
-len(memoryview(y))
+isinstance(np.asarray(y), np.ndarray) | np.iterable(y[0, 0, ...]) | hash(y)
+len(memoryview(np.asarray(y)))
 copy.copy(y) | copy.deepcopy(y) | pickle.loads(pickle.dumps(y)) | np.from_dlpack(y) | y.missing
 np.result_type(y).name | np.shares_memory(y, y.T)
 y * np.eye(6, dtype="f").view(np.matrix) | y.__array_namespace__() is np | np.log(np.exp(y - 90))

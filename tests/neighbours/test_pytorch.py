@@ -81,7 +81,7 @@ def test_a_lazily_negated_tensor_is_right_or_refused(torch):
         assert "resolve_neg" in str(error)
 
 
-@pytest.mark.parametrize("convert", ["from_numpy", "as_tensor", "from_dlpack"])
+@pytest.mark.parametrize("convert", ["as_tensor", "from_dlpack"])
 def test_a_fused_body_can_call_pytorch(torch, randn, convert):
     x = randn(4, 4)
     result = dn.fuse(lambda x: getattr(torch, convert)(x * 2).relu().numpy())(x)

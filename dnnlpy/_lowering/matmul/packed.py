@@ -1,30 +1,28 @@
 """Products with packed weights, which ask for the other factor in their own precision."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from .._ffi.programs import INVALID
-from .._plan.builder import Builder, chunk_for
-from .._plan.views import View
-from ..algorithms import Link
-from ..arrays import Array
-from ..dtypes import BF16, F32, U8
-from ..reference.formulas import SMALLEST_SCALE, quantize_rows
-from .chains import ADD, MUL, SUB
-from .copying import dense_copy
-from .matmul import matmul
-from .product import Factor, Product
-from .rows import for_rows
+from ..._ffi.programs import INVALID
+from ..._plan.builder import Builder, chunk_for
+from ..._plan.views import View
+from ...algorithms import Link
+from ...arrays import Array
+from ...dtypes import BF16, F32, U8
+from ...reference.formulas import SMALLEST_SCALE, quantize_rows
+from ..chains import ADD, MUL, SUB
+from ..copying import dense_copy
+from ..rows import for_rows
+from .lowering import matmul
+from .product import Factor, Lower, Product
 
 _TILE = 1 << 21
 _FEWEST_ROWS = 256  # with fewer, the kernel waits for the weights
 
 
-def _by_rows(b: Builder, p: Product, body: Callable[[Builder, Product], None]) -> None:
+def _by_rows(b: Builder, p: Product, body: Lower) -> None:
     """Convert and multiply a block of rows at a time, so that no copy is large."""
     if p.dst.size == 0 or p.sizes[2] == 0:
-        matmul(b, p._replace(right=Factor(p.right.view.laid_out(p.right.view.shape, (0, 0)))))
+        matmul(b, p)
         return
     p = p.broadcast()
     _, n, k = p.sizes

@@ -2,16 +2,18 @@
 
 from functools import cache, lru_cache
 
-from .._ffi.descs import Desc
-from .._ffi.features import has_vnni
-from .._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
-from .._ffi.programs import INEXACT, INVALID
-from .._plan.builder import Builder
-from .._plan.views import View
-from ..dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
-from .chains import ADD, SUB, Chain, as_post_ops, can_be_post_op, operands_of, watch_for
-from .elementwise import elementwise
+from ..._ffi.descs import Desc
+from ..._ffi.features import has_vnni
+from ..._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
+from ..._ffi.programs import INEXACT, INVALID
+from ..._plan.builder import Builder
+from ..._plan.views import View
+from ...dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
+from ..chains import ADD, SUB, Chain, as_post_ops, can_be_post_op, operands_of, watch_for
+from ..elementwise import elementwise
 from .product import Factor, Product
+
+LONGEST_AXIS = 1 << 22
 
 
 @cache
@@ -46,7 +48,7 @@ def _is_shifted_evenly(factor: Factor) -> bool:
 
 def multiply(b: Builder, p: Product) -> bool:
     """Add the kernel, with as much of `after` as it can fuse, and then the rest. False if slow."""
-    dense = View.dense(0, p.dst.shape, S32 if _is_int32_sum(p) else F32)
+    dense = View.dense(0, p.dst.shape, p.partial_dtype)
     for count in dict.fromkeys((0 if b.careful else _fusable(p), 0)):
         head, rest = p.after[:count], p.after[count:]
         direct = can_hold_partial(p.dst, rest) if rest else not (b.careful and p.dst.dtype in BYTES)
@@ -62,10 +64,6 @@ def multiply(b: Builder, p: Product) -> bool:
             elementwise(b, p.dst, partial, rest)
             return True
     return False
-
-
-def _is_int32_sum(p: Product) -> bool:
-    return not p.after and p.dst.dtype == S32 and p.right.view.dtype == S8
 
 
 def can_hold_partial(dst: View, rest: Chain) -> bool:
@@ -130,17 +128,25 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
         fpmath=p.fpmath,
         threads=b.threads_for(p.nanoseconds),
     )
-    kernel = (_prefers_gemm(p) and fast_kernel(spec._replace(skip="brg"))) or fast_kernel(spec)
+    gemm = spec._replace(skip="brg")
+    if any(
+        max(view.desc.strides[-2:]) > 2 * LONGEST_AXIS
+        for view in views.values()
+        if not view.blocked
+    ):
+        kernel = fast_kernel(gemm)  # brgemm's offsets within a few rows would pass 32 bits
+    else:
+        kernel = (_prefers_gemm(p) and fast_kernel(gemm)) or fast_kernel(spec)
     # The gemm kernels run post-ops as a second pass, and round or saturate 8-bit sums.
     if kernel is None or (not _is_brgemm(kernel) and (p.after or p.right.view.dtype != F32)):
         return None
     may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
-    watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * _is_int32_sum(p)
+    watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * p.is_exact
     return kernel, list(views.values()), watch
 
 
 def _prefers_gemm(p: Product) -> bool:
-    """oneDNN's older gemm is up to 3 times faster on a few vectors, and a tenth on huge matrices."""
+    """oneDNN's older gemm is up to 3 times faster on few vectors, and a tenth on huge ones."""
     m, n, k = p.sizes
     left, right = p.left.view, p.right.view
     if p.batch or right.dtype != F32 or right.blocked or max(m, n) * k < 1 << 14:

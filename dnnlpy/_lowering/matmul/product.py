@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .._plan.builder import Builder
-from .._plan.views import View
-from ..arrays import Shape
-from .chains import Chain, map_operands, operands_of, rebind
+from ..._plan.builder import Builder
+from ..._plan.views import View
+from ...arrays import Shape
+from ...dtypes import BYTES, F32, S32, DType
+from ..chains import MUL, Chain, map_operands, operands_of, rebind
 
 
 class Factor(NamedTuple):
-    """An operand that stands for before(view): its zero point subtracted, then its scale applied."""
+    """An operand that stands for before(view): less its zero point, then times its scale."""
 
     view: View
     before: Chain = ()
@@ -40,6 +41,18 @@ class Product(NamedTuple):
     def sizes(self) -> tuple[int, int, int]:
         """M, N and K."""
         return self.dst.shape[-2], self.dst.shape[-1], self.left.view.shape[-1]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is a plain int32 sum of 8-bit values."""
+        whole = (
+            f.view.dtype in BYTES and MUL not in dict(f.before) for f in (self.left, self.right)
+        )
+        return all(whole) and self.dst.dtype == S32 and not self.after
+
+    @property
+    def partial_dtype(self) -> DType:
+        return S32 if self.is_exact else F32
 
     @property
     def nanoseconds(self) -> float:
@@ -81,10 +94,15 @@ class Product(NamedTuple):
         right = Factor(next(rest), rebind(self.right.before, rest))
         return Product(dst, left, right, rebind(self.after, rest), self.fpmath)
 
-    def tiled(
-        self, b: Builder, chunk: Shape, body: Callable[[Builder, "Product"], None], lanes: int = 1
-    ) -> None:
-        """Run `body` on each part of size `chunk`, which is over the batch axes, M, N and K."""
+    def tiled(self, b: Builder, chunk: Shape, body: "Lower", shared: bool = False) -> None:
+        """Run `body` on each part of size `chunk`, which is over the batch axes, M, N and K.
+
+        If `shared`, threads share out the parts where that is even enough. Else kernels get them.
+        """
+        grid = (*self.batch, *self.sizes)
+        tiles = math.prod(-(-size // part) for size, part in zip(grid, chunk))
+        threads = b.threads_for(self.nanoseconds)
+        lanes = threads if shared and (tiles % threads == 0 or tiles >= 4 * threads) else 1
         rank = len(self.batch)
         m, n, k = rank, rank + 1, rank + 2
 
@@ -101,4 +119,7 @@ class Product(NamedTuple):
         def on_tile(b: Builder, *views: View) -> None:
             body(b, self.rebound(views))
 
-        b.tiled((*self.batch, *self.sizes), chunk, self.views(), on_tile, lanes, axes)
+        b.tiled(grid, chunk, self.views(), on_tile, lanes, axes)
+
+
+Lower = Callable[[Builder, Product], None]

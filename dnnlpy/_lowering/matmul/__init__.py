@@ -1,0 +1,1 @@
+"""Matrix products. Each rewrite returns whether it applied, and hands its parts to `lower`."""

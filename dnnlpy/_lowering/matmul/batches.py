@@ -1,0 +1,85 @@
+"""Rewrites of a product's batch axes."""
+
+import math
+
+from ..._plan.builder import Builder
+from ..._plan.views import View, merge_axes
+from ...arrays import Shape
+from ..elementwise import elementwise
+from .product import Lower, Product
+from .splitting import in_two_steps
+
+_WORTH_A_CALL = 2000  # nanoseconds
+
+
+def has_kernel_batch(view: View) -> bool:
+    """One batch axis, or two with no broadcast: oneDNN's other broadcasts are not reliable."""
+    return bool(view.blocked) or view.ndim <= 3 or (view.ndim == 4 and all(view.strides[:2]))
+
+
+def suits_kernel(p: Product) -> bool:
+    return p.dst.is_describable and all(map(has_kernel_batch, (p.dst, p.left.view, p.right.view)))
+
+
+def compute_once(b: Builder, p: Product, lower: Lower) -> bool:
+    """oneDNN refuses a batch axis along which both factors repeat."""
+
+    def own_batch(view: View) -> Shape:
+        return (view if view.blocked else view.unbroadcast()).shape[:-2] or (1,) * len(p.batch)
+
+    batch = tuple(map(max, zip(*map(own_batch, p.left.views() + p.right.views()))))
+    if batch == p.batch:
+        return False
+
+    def shrink(view: View) -> View:
+        return view if view.blocked else view.laid_out((*batch, *view.shape[-2:]), view.strides)
+
+    once = b.temp((*batch, *p.dst.shape[-2:]), p.partial_dtype)
+    lower(b, Product(once, p.left.map(shrink), p.right.map(shrink), (), p.fpmath).broadcast())
+    elementwise(b, p.dst, once, p.after)
+    return True
+
+
+def fold(b: Builder, p: Product, lower: Lower) -> bool:
+    """Merge batch axes, and fold them into the rows if they all share the weights."""
+    blocked = p.right.view.blocked
+    if not p.batch or (blocked and blocked.ndim > 2):
+        return False
+    by_row = [p.dst, *p.left.views()]
+    shape = merge_axes([*by_row, *p.right.views()[1 if blocked else 0 :]], keep=2)[0].shape
+    rows = math.prod(p.dst.shape[:-1])
+    shared = blocked or not any(any(view.strides[:-2]) for view in p.right.views())
+    as_rows = shared and all(view.reshape((rows, view.shape[-1])) for view in by_row)
+    if not as_rows and shape == p.dst.shape:
+        return False
+
+    def folded(view: View) -> Shape:
+        return (rows, view.shape[-1]) if as_rows else (*shape[:-1], view.shape[-1])
+
+    def fold_rows(view: View) -> View:
+        return view.regroup(folded(view))
+
+    def fold_weights(view: View) -> View:
+        if view.blocked:
+            return view
+        if as_rows:
+            return view.laid_out(view.shape[-2:], view.strides[-2:])
+        return view.regroup((*shape[:-2], *view.shape[-2:]))
+
+    for index, (_, view) in enumerate(p.after):
+        if view and not view.reshape(folded(view)):
+            in_two_steps(b, p, index, lower)
+            return True
+    after = [(link, view and fold_rows(view)) for link, view in p.after]
+    left, right = p.left.map(fold_rows), p.right.map(fold_weights)
+    lower(b, Product(fold_rows(p.dst), left, right, after, p.fpmath).broadcast())
+    return True
+
+
+def loop(b: Builder, p: Product, lower: Lower) -> bool:
+    """Leave the kernel only the last batch axis, if its matrices repay a call each."""
+    count = math.prod(p.batch[:-1])
+    if count == 1 or suits_kernel(p) or p.nanoseconds < _WORTH_A_CALL * count:
+        return False
+    p.tiled(b, (*[1] * (len(p.batch) - 1), p.batch[-1], *p.sizes), lower, shared=True)
+    return True

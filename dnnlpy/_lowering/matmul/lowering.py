@@ -1,0 +1,76 @@
+"""Matrix products of any layout, batch shape and dtype."""
+
+from ..._plan.builder import Builder
+from ..._plan.views import View
+from ...algorithms import Link
+from ...dtypes import BYTES, F32
+from ..chains import MUL
+from ..elementwise import elementwise
+from . import batches, converting, vectors
+from .kernel import multiply, operand_dtypes
+from .product import Factor, Product
+from .splitting import in_two_steps, split_k, split_long_axes, with_plain_weights
+
+# Sums pass through float32, which is exact for this many products of 8-bit values.
+_EXACT_LENGTH = 2**24 // (256 * 256)
+LONGEST_INT32_SUM = 2**31 // (256 * 256)
+
+
+def matmul(b: Builder, p: Product) -> None:
+    """dst = after(left @ right). The views broadcast as in np.matmul, and have two axes or more."""
+    k = p.sizes[2]
+    if p.dst.size == 0 or k == 0:  # for an empty K, oneDNN reports success and writes nothing
+        elementwise(b, p.dst, b.constant(0), p.after)
+        return
+    p = _with_scales_last(p.broadcast())
+    in_bytes = operand_dtypes(p)[0] in BYTES
+    if p.after and p._replace(after=()).is_exact:
+        exact = b.temp(p.dst.shape, p.dst.dtype)
+        matmul(b, p._replace(dst=exact, after=()))
+        elementwise(b, p.dst, exact, p.after)
+    elif p.is_exact and k > _EXACT_LENGTH and (b.careful or not in_bytes):
+        # An 8-bit kernel is first tried on the whole of K, and watched for rounding.
+        split_k(b, p, _EXACT_LENGTH, _lower)
+    elif in_bytes and k > LONGEST_INT32_SUM:
+        split_k(b, p, LONGEST_INT32_SUM, _lower)
+    else:
+        _lower(b, p)
+
+
+def _with_scales_last(p: Product) -> Product:
+    """A scale that is constant along K can wait until after the sum."""
+    scales: list[tuple[Link, View | None]] = []
+    factors = []
+    for factor, k in ((p.left, -1), (p.right, -2)):
+        link, scale = factor.before[-1] if factor.before else (None, None)
+        if link == MUL and scale is not None and scale.strides[k] == 0:
+            scales.append((MUL, scale.unbroadcast().broadcast_to(p.dst.shape)))
+            factor = Factor(factor.view, factor.before[:-1])
+        factors.append(factor)
+    return p._replace(left=factors[0], right=factors[1], after=[*scales, *p.after])
+
+
+_REWRITES = (
+    batches.compute_once,
+    batches.fold,
+    batches.loop,
+    vectors.as_sums,
+    split_long_axes,
+    vectors.transpose,
+    vectors.as_two_vectors,
+    converting.convert,
+)
+
+
+def _lower(b: Builder, p: Product) -> None:
+    dtype = p.right.view.dtype
+    needs_work = operand_dtypes(p)[1] != dtype or (p.right.before and dtype == F32)
+    if needs_work or p.right.view.ndim > 3:
+        p = with_plain_weights(b, p)
+    if any(rewrite(b, p, _lower) for rewrite in _REWRITES):
+        return
+    if not batches.suits_kernel(p):
+        in_two_steps(b, p, 0, _lower)
+    elif not multiply(b, p) and not converting.convert(b, p, _lower, strict=True):
+        assert p.right.view.blocked, "oneDNN has a fast kernel for any dense product"
+        _lower(b, with_plain_weights(b, p))
