@@ -48,6 +48,19 @@ def can_be_post_op(link: Link) -> bool:
     return has_kernel(link) and not link.swapped and not link.row.compares
 
 
+def divides_by_idle_lanes(chain: Chain) -> bool:
+    """The unused lanes of a row's last vector hold zeros, and dividing by them raises flags."""
+    return any(
+        (link.name == "pow" and link.beta < 0)
+        or (link.name == "div" and (link.swapped or (view is not None and any(view.strides))))
+        for link, view in chain
+    )
+
+
+def raises_false_alarms(chain: Chain) -> bool:
+    return bool(watch_for(chain)) and divides_by_idle_lanes(chain)
+
+
 def as_post_ops(chain: Chain) -> tuple[list[Link], dict[str, View]]:
     """The links, and their operands by argument name. A sum reads the destination."""
     operands = {

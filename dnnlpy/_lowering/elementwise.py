@@ -15,6 +15,7 @@ from .chains import (
     can_be_post_op,
     has_kernel,
     operands_of,
+    raises_false_alarms,
     rebind,
 )
 from .copying import copy
@@ -53,6 +54,7 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
         and has_kernel(chain[0][0])
         and chain[0][0].name != "sum"
         and all(can_be_post_op(link) and not link.row.operands for link, _ in chain[1:])
+        and not raises_false_alarms(chain)
         and all(view.is_dense for view in first_tile[:2])
         and all(view.dtype == F32 and view.ndim <= 2 and form_of(view) for view in first_tile)
     )

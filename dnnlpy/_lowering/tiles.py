@@ -20,8 +20,10 @@ from .chains import (
     Chain,
     as_post_ops,
     can_be_post_op,
+    divides_by_idle_lanes,
     has_kernel,
     operands_of,
+    raises_false_alarms,
     rebind,
     watch_for,
 )
@@ -60,7 +62,8 @@ def lower_tile(b: Builder, dst: View, src: View, chain: Chain) -> None:
     direct = target.dtype == F32 or (target.dtype in BYTES and not b.careful)
     for index, segment in enumerate(segments, 1):
         link = segment[0][0]
-        in_place = direct and index == len(segments) and (has_kernel(link) or target.dtype == F32)
+        stores = target.dtype == F32 or (has_kernel(link) and not divides_by_idle_lanes(segment))
+        in_place = direct and index == len(segments) and stores
         needs_input = b.careful and watch_for(segment)
         result = target if in_place and not needs_input else b.temp(target.shape)
         _segment(b, result, value, segment)
@@ -114,6 +117,7 @@ def _segments(b: Builder, value: View, chain: Chain) -> Iterator[Chain]:
             alone
             or not can_be_post_op(link)
             or {"row", "column"} <= forms
+            or raises_false_alarms(extended)
             or len(run) == MAX_POST_OPS
         ):
             yield run

@@ -211,3 +211,17 @@ def test_explain_covers_any_code_even_another_explain(randn):
     assert "no dnnlpy operation" in dn.explain(np.tanh, x)
     text = dn.explain(lambda: (dn.relu(x), dn.explain(dn.exp, x), dn.tanh(x)))
     assert "relu" in text and "tanh" in text
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (79, 37), (301, 517)])
+def test_idle_vector_lanes_raise_no_false_alarm(randn, shape):
+    x, row = np.abs(randn(*shape)) + 1, np.abs(randn(shape[1])) + 1
+    weights = np.abs(randn(shape[1], shape[1]))
+    for call in (
+        dn.fuse(lambda x: dn.relu(x / row)),
+        dn.fuse(lambda x: np.tanh(1 / x)),
+        dn.fuse(lambda x: dn.gelu(x @ weights / row)),
+        lambda x: dn.quantize(x, axis=1),
+        lambda x: x @ dn.pack(weights, np.int8),
+    ):
+        assert "careful" not in dn.explain(call, x)

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import dnnlpy as dn
 from dnnlpy import Attr, Binary, Matmul, Memory, MemoryDesc, PerAxis, PerGroup
-from dnnlpy._ffi.features import VERSION, isa
+from dnnlpy._ffi.features import VERSION
 from dnnlpy.testing import assert_close
 
 newer = pytest.mark.skipif(VERSION < (3, 13), reason="needs oneDNN 3.13")
@@ -58,11 +58,7 @@ def test_int4_saturates_and_packs_the_low_half_first():
 @pytest.mark.parametrize("dtype", NARROW[:2])
 def test_fp8_matmul(dtype):
     x, w = whole((5, 64), dtype), whole((64, 48), dtype)
-    try:
-        mm = Matmul(MemoryDesc(x.shape, dtype), MemoryDesc(w.shape, dtype))
-    except dn.UnimplementedError as error:
-        assert f"{isa()} has no kernel for src {dtype}" in str(error)
-        pytest.skip("oneDNN has no fp8 matmul on this CPU")
+    mm = Matmul(MemoryDesc(x.shape, dtype), MemoryDesc(w.shape, dtype))
     assert_close(mm(x, w), x.astype(float) @ w.astype(float))
 
 

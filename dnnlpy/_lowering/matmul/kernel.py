@@ -9,7 +9,16 @@ from ..._ffi.programs import INEXACT, INVALID
 from ..._plan.builder import Builder
 from ..._plan.views import View
 from ...dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
-from ..chains import ADD, SUB, Chain, as_post_ops, can_be_post_op, operands_of, watch_for
+from ..chains import (
+    ADD,
+    SUB,
+    Chain,
+    as_post_ops,
+    can_be_post_op,
+    operands_of,
+    raises_false_alarms,
+    watch_for,
+)
 from ..elementwise import elementwise
 from .product import Factor, Product
 
@@ -74,7 +83,7 @@ def can_hold_partial(dst: View, rest: Chain) -> bool:
 def _fusable(p: Product) -> int:
     """How many leading links can be post-ops."""
     for index, (link, view) in enumerate(p.after[:MAX_POST_OPS]):
-        if not can_be_post_op(link):
+        if not can_be_post_op(link) or raises_false_alarms(p.after[: index + 1]):
             return index
         if link.name == "sum":
             first = all(earlier.name != "sum" for earlier, _ in p.after[:index])

@@ -88,9 +88,10 @@ def _with_kernels(b: Builder, *views: View) -> bool:
             [Link("round"), ADD],
         ),
     ]
+    # Whatever is not finite shows in a kernel that reads src.
     return all(
-        b.try_kernel(kind, operands, *settings, post_ops=post_ops, watch=INVALID)
-        for kind, operands, settings, post_ops in kernels
+        b.try_kernel(kind, args, *settings, post_ops=chain, watch=INVALID * (src in args.values()))
+        for kind, args, settings, chain in kernels
     )
 
 
