@@ -9,17 +9,15 @@ from .._ffi.descs import MAX_NDIMS
 from .._ffi.kernels import Kernel, Spec
 from .._ffi.programs import INVALID, address_of
 from .._plan.blocked import is_whole, read_blocked, write_blocked
-from .._plan.buffers import round_up
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, simplify
-from ..arrays import Array, Shape
+from ..arrays import Array
 from ..dtypes import BF16, BYTES, F32, FLOATS, INTEGERS, NIBBLES, S32, U8, DType, label
 from ..errors import UnimplementedError
 from ..reference.formulas import saturate
+from .transposing import copy_chunk, through_blocks
 
 _UNROLL = 256
-_TILE_BYTES = 1 << 20
-_TILE_EDGE_BYTES = 2048
 
 
 def assign(dst: Array, src: Array) -> None:
@@ -41,7 +39,7 @@ def copy(b: Builder, dst: View, src: View) -> None:
         in_numpy_tiles(b, assign, dst, src, why)
         return
     lanes = b.threads_for(dst.size * max(dst.dtype.itemsize, src.dtype.itemsize) / 40)
-    b.tiled(dst.shape, _chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
+    b.tiled(dst.shape, copy_chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
 
 
 def in_numpy_tiles(
@@ -139,38 +137,18 @@ def _may_lose_nan(dst: View, src: View) -> bool:
     return dst.dtype in INTEGERS and src.dtype in FLOATS
 
 
-def _chunk(dst: View, src: View, lanes: int) -> Shape:
-    """For a transposition, a tile that is long in the inner axis of both sides."""
-    shape, itemsize = dst.shape, dst.dtype.itemsize
-    moving = [axis for axis in src.order if src.strides[axis]]
-    if not moving or moving == sorted(moving):
-        return chunk_for(shape, _TILE_BYTES // itemsize, lanes)
-    room = min(_TILE_BYTES // itemsize, -(-dst.size // lanes))
-    chunk = [1] * len(shape)
-
-    def grow(axes: list[int], run: int) -> None:
-        for axis in reversed(axes):
-            most = max(1, min(run, room * chunk[axis] // math.prod(chunk)))
-            pieces = -(-shape[axis] // most)
-            even = -(-shape[axis] // pieces)
-            chunk[axis] = max(
-                chunk[axis], min(shape[axis], even if even < 16 else round_up(even, 16))
-            )
-            run //= shape[axis]
-
-    grow(moving, _TILE_EDGE_BYTES // itemsize)
-    grow(list(range(len(shape))), room)
-    return tuple(chunk)
-
-
 def _copy_tile(b: Builder, dst: View, src: View) -> None:
-    target, source = _as_words(dst, src) if dst.dtype == src.dtype else simplify([dst, src])
-    if target.ndim == 1 and target.size > _UNROLL and target.size % _UNROLL:
+    dst, src = simplify([dst, src])
+    target, source = _as_words(dst, src) if dst.dtype == src.dtype else (dst, src)
+    if through_blocks(b, target, source, _copy_tile):
+        return
+    length = target.shape[-1] if target.ndim else 1
+    if length > _UNROLL and length % _UNROLL and (target.ndim == 1 or length % 16):
         # oneDNN unrolls by a divisor of the length, so a prime one is 20 times slower. It also
         # divides by zero as it plans to scatter a long run that 16 does not divide.
-        whole = target.size // _UNROLL * _UNROLL
-        for start, count in ((0, whole), (whole, target.size - whole)):
-            _copy_tile(b, target.narrow(0, start, count), source.narrow(0, start, count))
+        whole = length - length % (_UNROLL if target.ndim == 1 else 16)
+        for start, count in ((0, whole), (whole, length - whole)):
+            _copy_tile(b, target.narrow(-1, start, count), source.narrow(-1, start, count))
         return
     # With the inner axis first, oneDNN passes over its plain C++ row copy for a JIT kernel.
     backwards = range(target.ndim)[::-1]

@@ -18,7 +18,7 @@ from .views import ABSOLUTE, ARENA, View, dense_strides
 
 # A thread must get about this many nanoseconds of work to repay waking it.
 _NANOSECONDS_A_THREAD = 3000
-_TILES_FOR_PYTHON_THREADS = 16
+_ELEMENTS_FOR_PYTHON_THREADS = 1 << 20  # starting them takes a tenth of a millisecond
 
 Body = Callable[..., None]  # takes a Builder and one view for each operand of the loop
 Axes = Sequence[int | None]  # the grid axis that each axis of a view follows
@@ -130,7 +130,11 @@ class Builder:
             return inner.finish()
 
         bodies = [lower(tile) for tile in itertools.product(*sizes)]
-        if lanes > 1 and tiles < _TILES_FOR_PYTHON_THREADS and not all(p.is_native for p in bodies):
+        if (
+            lanes > 1
+            and max(view.size for view in views) < _ELEMENTS_FOR_PYTHON_THREADS
+            and not all(p.is_native for p in bodies)
+        ):
             lanes = 1
             bodies = [lower(tile) for tile in itertools.product(*sizes)]
 

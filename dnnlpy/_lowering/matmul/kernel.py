@@ -3,7 +3,7 @@
 from functools import cache, lru_cache
 
 from ..._ffi.descs import Desc
-from ..._ffi.features import has_vnni
+from ..._ffi.features import has_vnni, isa
 from ..._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
 from ..._ffi.programs import INEXACT, INVALID
 from ..._plan.builder import Builder
@@ -147,7 +147,9 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
     else:
         kernel = (_prefers_gemm(p) and fast_kernel(gemm)) or fast_kernel(spec)
     # The gemm kernels run post-ops as a second pass, and round or saturate 8-bit sums.
-    if kernel is None or (not _is_brgemm(kernel) and (p.after or p.right.view.dtype != F32)):
+    if kernel is None or (
+        not _is_brgemm(kernel) and (p.after or p.right.view.dtype not in (F32, BF16))
+    ):
         return None
     may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
     watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * p.is_exact
@@ -155,13 +157,20 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
 
 
 def _prefers_gemm(p: Product) -> bool:
-    """oneDNN's older gemm is up to 3 times faster on few vectors, and a tenth on huge ones."""
+    """Where oneDNN's older gemm is faster: up to 3 times on a few vectors, else by a tenth."""
     m, n, k = p.sizes
     left, right = p.left.view, p.right.view
-    if p.batch or right.dtype != F32 or right.blocked or max(m, n) * k < 1 << 14:
+    if p.batch or right.blocked or max(m, n) * k < 1 << 14:
         return False
+    if right.dtype != F32:
+        return right.dtype == BF16 and min(m, n, k) >= 512 and "amx" not in isa()
+    # brgemm walks down the columns of b, which is slow out of cache or if the rows collide in it.
+    walks_well = right.is_dense and n % 256 > 0 and n * k < 1 << 22
+    if 1 in (m, n):
+        return n == 1 or not walks_well
     few_rows = left.is_dense and m <= (8 if right.is_dense else 4) and n * k >= 1 << 17
-    return 1 in (m, n) or few_rows or (min(m, n) >= 512 and k > 1024)
+    copies_b = min(m, n, k) >= 256 and (not right.is_dense or n % 1024 == 0)
+    return few_rows or copies_b or (min(m, n) >= 512 and k > 1024)
 
 
 def _is_row(view: View) -> bool:

@@ -1,0 +1,85 @@
+"""Tiles for copies whose two sides run along different axes."""
+
+import math
+from collections.abc import Callable
+
+from .._plan.buffers import round_up
+from .._plan.builder import Builder, chunk_for
+from .._plan.views import View
+from ..arrays import Shape
+from ..dtypes import F32
+
+CopyTile = Callable[[Builder, View, View], None]
+
+_TILE_BYTES = 1 << 20
+_EDGE_BYTES = 2048
+_BLOCK = 16
+_BAND = 64 << 10  # elements
+_LONGEST_BAND = 2048
+
+
+def _source_axis(dst: View, src: View) -> int | None:
+    """The source's inner axis, if the copy transposes 4-byte matrices that are worth blocking."""
+    if dst.dtype != src.dtype or dst.dtype.itemsize != 4 or 4 not in src.strides[:-1]:
+        return None
+    axis = src.strides.index(4)
+    rows, columns = dst.shape[axis], dst.shape[-1]
+    large = min(rows, columns) >= 2 * _BLOCK and rows * columns >= 4096
+    return axis if large and dst.strides[-1] == 4 and src.strides[-1] else None
+
+
+def copy_chunk(dst: View, src: View, lanes: int) -> Shape:
+    """A tile that is long in the inner axis of both sides."""
+    shape, itemsize = dst.shape, dst.dtype.itemsize
+    moving = [axis for axis in src.order if src.strides[axis]]
+    if moving == sorted(moving):
+        return chunk_for(shape, _TILE_BYTES // itemsize, lanes)
+    chunk = [1] * len(shape)
+    if (axis := _source_axis(dst, src)) is not None:
+        size = shape[axis] * shape[-1]
+        ways = lanes if size == dst.size else 1
+        # In a small matrix, threads that split the columns would share too many cache lines.
+        by_rows, by_columns = (ways, 1) if size < 4 * _BAND else (1, ways)
+        rows = shape[axis] if shape[axis] <= 2 * _LONGEST_BAND else _LONGEST_BAND
+        (chunk[axis],) = chunk_for((shape[axis],), rows, by_rows)
+        band = _BAND if size < 32 * _BAND else 4 * _BAND
+        (columns,) = chunk_for(shape[-1:], max(band // chunk[axis], 4 * _BLOCK), by_columns)
+        chunk[-1] = min(round_up(columns, _BLOCK), shape[-1])
+        return tuple(chunk)
+    # Enough tiles that an odd one out does not leave a thread waiting for long.
+    room = min(
+        _TILE_BYTES // itemsize, max(dst.size // (8 * lanes), _BAND // 2), -(-dst.size // lanes)
+    )
+
+    def grow(axes: list[int], run: int) -> None:
+        for axis in reversed(axes):
+            most = max(1, min(run, room * chunk[axis] // math.prod(chunk)))
+            pieces = -(-shape[axis] // most)
+            even = -(-shape[axis] // pieces)
+            even = even if even < _BLOCK else round_up(even, _BLOCK)
+            chunk[axis] = max(chunk[axis], min(shape[axis], even))
+            run //= shape[axis]
+
+    grow(moving, _EDGE_BYTES // itemsize)
+    grow(list(range(len(shape))), room)
+    return tuple(chunk)
+
+
+def through_blocks(b: Builder, dst: View, src: View, copy_tile: CopyTile) -> bool:
+    """oneDNN transposes one element at a time, except into blocks of 16. So go by way of those."""
+    if dst.ndim != 2 or dst.dtype != F32 or _source_axis(dst, src) is None:
+        return False
+    if not src.mT.is_dense:
+        src, strided = b.temp(src.shape[::-1]).mT, src
+        copy_tile(b, src, strided)
+    rows, (count, tail) = dst.shape[0], divmod(dst.shape[1], _BLOCK)
+
+    def in_blocks(view: View) -> View:
+        return view.narrow(1, 0, count * _BLOCK).regroup((rows, count, _BLOCK))
+
+    blocks = b.temp((rows, count, _BLOCK), F32, (1, 0, 2))
+    copy_tile(b, blocks, in_blocks(src))
+    copy_tile(b, in_blocks(dst), blocks)
+    if tail:
+        copy_tile(b, *(view.narrow(1, count * _BLOCK, tail) for view in (dst, src)))
+    return True
