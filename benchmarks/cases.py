@@ -10,6 +10,13 @@ import numpy as np
 DTYPES = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16, "int8": np.int8}
 
 
+def aligned(x):
+    block = np.empty(x.nbytes + 64, np.uint8)
+    copy = np.ndarray(x.shape, x.dtype, block, -block.ctypes.data % 64, x.strides)
+    copy[...] = x
+    return copy
+
+
 class Case(NamedTuple):
     group: str
     operation: str
@@ -25,6 +32,10 @@ class Case(NamedTuple):
         return f"{self.operation}{option}{precision}: {shapes}"
 
     def operands(self):
+        """Every engine gets the same arrays, each starting on a cache line."""
+        return [aligned(x) for x in self._values()]
+
+    def _values(self):
         rng = np.random.default_rng(0)
         arrays = [rng.standard_normal(shape, np.float32) for shape in self.shapes]
         if self.operation == "layer":

@@ -60,7 +60,7 @@ def torch_ways(case, threads):
     operands = [
         torch.from_numpy(x.astype(np.float32)).bfloat16()
         if x.dtype == DTYPES["bf16"]
-        else torch.from_numpy(x).clone()
+        else torch.from_numpy(x)
         for x in case.operands()
     ]
     if case.operation == "layer":

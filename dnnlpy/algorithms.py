@@ -15,7 +15,7 @@ class Algorithm(NamedTuple):
     operands: int = 0  # besides the running value
     alpha: float = 0.0
     beta: float = 0.0
-    ieee: bool = False  # whether oneDNN's kernel is right for NaN and infinity
+    ieee: bool = False  # whether its kernel, as lowered, is right for NaN and infinity
     denormals: bool = True  # whether it is right for denormal input
     precise: bool = True  # whether its small results have a small relative error
     mirror: str | None = None  # the algorithm that gives the same with its operands swapped
@@ -52,8 +52,8 @@ _ROWS = (
     Algorithm("div", 1, ieee=True, aliases=("divide",)),
     Algorithm("max", 1, mirror="max", aliases=("maximum",)),
     Algorithm("min", 1, mirror="min", aliases=("minimum",)),
-    Algorithm("ge", 1, mirror="le", compares=True, aliases=("greater_equal",)),
-    Algorithm("gt", 1, mirror="lt", compares=True, aliases=("greater",)),
+    Algorithm("ge", 1, ieee=True, mirror="le", compares=True, aliases=("greater_equal",)),
+    Algorithm("gt", 1, ieee=True, mirror="lt", compares=True, aliases=("greater",)),
     Algorithm("le", 1, ieee=True, mirror="ge", compares=True, aliases=("less_equal",)),
     Algorithm("lt", 1, ieee=True, mirror="gt", compares=True, aliases=("less",)),
     Algorithm("eq", 1, ieee=True, mirror="eq", compares=True, aliases=("equal",)),

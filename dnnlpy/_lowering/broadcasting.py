@@ -33,10 +33,8 @@ def fullest_first(src: View, chain: Chain) -> tuple[View, Chain]:
         src, chain = first, [(link.swap(), src), *chain[1:]]
     rewritten: list[tuple[Link, View | None]] = []
     for link, view in chain:
-        if link == SUB.swap():  # -(x - y) needs no whole copy of a broadcast y
+        if link == SUB.swap() and rewritten:  # -(x - y) can be a post-op
             rewritten += [(SUB, view), (Link("linear", -1), None)]
-        elif link.name in ("gt", "ge"):  # these are true of NaN; their mirrors are right
-            rewritten.append((link.swap()._replace(swapped=True), view))
         else:
             rewritten.append((link, view))
     return src, rewritten

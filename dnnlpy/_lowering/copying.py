@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from .._ffi.descs import MAX_NDIMS
-from .._ffi.kernels import Kernel, Spec
+from .._ffi.kernels import Kernel, Spec, fast_kernel
 from .._ffi.programs import INVALID, address_of
 from .._plan.blocked import is_whole, read_blocked, write_blocked
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, simplify
 from ..arrays import Array
-from ..dtypes import BF16, BYTES, F32, FLOATS, INTEGERS, NIBBLES, S32, U8, DType, label
+from ..dtypes import BF16, BYTES, F16, F32, FLOATS, INTEGERS, NIBBLES, S32, U8, DType, label
 from ..errors import UnimplementedError
 from ..reference.formulas import saturate
 from .transposing import copy_chunk, through_blocks
 
+NUMPY_TILE = 1 << 18  # elements; on fewer, threads spend their time passing the GIL
 _UNROLL = 256
 
 
@@ -35,7 +37,7 @@ def copy(b: Builder, dst: View, src: View) -> None:
         _copy_blocked(b, dst, src)
         return
     dst, src = simplify([dst, src])
-    if why := _obstacle(b, dst, src):
+    if why := _obstacle(b.careful, dst, src):
         in_numpy_tiles(b, assign, dst, src, why)
         return
     lanes = b.threads_for(dst.size * max(dst.dtype.itemsize, src.dtype.itemsize) / 40)
@@ -49,12 +51,26 @@ def in_numpy_tiles(
         b.numpy(store, [dst, src], "copy", why)
 
     dst, src = simplify([dst, src])
-    lanes = b.threads_for(dst.size / 100)
-    b.tiled(dst.shape, chunk_for(dst.shape, 1 << 17), [dst, src], body, lanes)
+    lanes = 1 if src.dtype == F16 else b.threads_for(dst.size / 100)
+    b.tiled(dst.shape, chunk_for(dst.shape, NUMPY_TILE), [dst, src], body, lanes)
 
 
 def cast(dst: Array, src: Array) -> None:
-    np.copyto(dst, src, casting="unsafe")
+    is_large_f16 = src.dtype == F16 and dst.dtype == F32 and dst.size >= 8192
+    if not (is_large_f16 and _widen_finite_halves(dst, src)):
+        np.copyto(dst, src, casting="unsafe")
+
+
+def _widen_finite_halves(dst: Array, src: Array) -> bool:
+    """NumPy converts float16 one element at a time. These passes are three times as fast."""
+    halves, bits = src.view(np.int16), dst.view(np.int32)
+    if halves.max() >= 0x7C00 or src.view(np.uint16).max() >= 0xFC00:
+        return False
+    bits[...] = halves
+    bits <<= 13
+    bits &= ~0x7000_0000  # the copies of the sign
+    dst *= np.float32(2.0**112)  # the difference of the exponent biases
+    return True
 
 
 def dense_copy(b: Builder, view: View, dtype: DType = F32) -> View:
@@ -105,14 +121,15 @@ def _as_words(dst: View, src: View) -> list[View]:
     """Both views in the widest type that oneDNN moves bit for bit.
 
     Most of its kernels pass values through float32. That is exact for float32 and bytes, and
-    is left out for int32 in a plain copy, and for bfloat16 in a transposition other than 8 by 8.
+    is left out for int32 along one axis, and for bfloat16 in a transposition other than 8 by 8.
     """
     size = dst.dtype.itemsize
     dst, src = simplify([v.laid_out((*v.shape, size), (*v.strides, 1)) for v in (dst, src)])
     run = dst.shape[-1] if dst.ndim and dst.strides[-1] == src.strides[-1] == 1 else 1
     unit = math.gcd(run, *dst.strides[:-1], *src.strides[:-1])
     if unit % 4 == 0:
-        word = F32 if dst.ndim > 1 else S32  # for a plain float32 copy, oneDNN has no JIT kernel
+        is_line = dst.ndim - (run == 4) <= 1  # for that, oneDNN has no float32 JIT kernel
+        word = S32 if is_line else F32
     else:
         word = BF16 if unit == run == 2 and dst.ndim > 1 and dst.shape[-2] != 8 else U8
     if word == U8:
@@ -122,15 +139,27 @@ def _as_words(dst: View, src: View) -> list[View]:
     return simplify([view._replace(dtype=word) for view in words])
 
 
-def _obstacle(b: Builder, dst: View, src: View) -> str:
+def is_read_by_numpy(view: View) -> bool:
+    return bool(_obstacle(False, View.dense(0, (1,), F32), view))
+
+
+def _obstacle(careful: bool, dst: View, src: View) -> str:
     for view in (dst, src):
         if view.dtype not in FLOATS + INTEGERS and dst.dtype != src.dtype:
             return f"oneDNN has no fast conversion for {label(view.dtype)}"
         if not view.is_describable:
             return "oneDNN takes no negative, overlapping or fractional strides"
-    if b.careful and _may_lose_nan(dst, src):
+    if (dst.dtype == F16) != (src.dtype == F16) and not _converts_halves():
+        return "oneDNN has no float16 conversion on this CPU"
+    if careful and _may_lose_nan(dst, src):
         return "oneDNN turns NaN into an integer"
     return ""
+
+
+@cache
+def _converts_halves() -> bool:
+    descs = (("src", View.dense(0, (64,), F16).desc), ("dst", View.dense(0, (64,), F32).desc))
+    return fast_kernel(Spec("reorder", descs)) is not None
 
 
 def _may_lose_nan(dst: View, src: View) -> bool:

@@ -18,7 +18,8 @@ from .chains import (
     raises_false_alarms,
     rebind,
 )
-from .copying import copy
+from .composed import COMPOSED
+from .copying import NUMPY_TILE, copy, is_read_by_numpy
 from .tiles import form_of, lower_tile
 
 TILE = 32 << 10  # elements; a few float32 tiles fit in L2
@@ -50,7 +51,7 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     )
     one_kernel = (
         not b.careful
-        and not chain[0][0].swapped
+        and (not chain[0][0].swapped or chain[0][0].name == "sub")
         and has_kernel(chain[0][0])
         and chain[0][0].name != "sum"
         and all(can_be_post_op(link) and not link.row.operands for link, _ in chain[1:])
@@ -58,7 +59,9 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
         and all(view.is_dense for view in first_tile[:2])
         and all(view.dtype == F32 and view.ndim <= 2 and form_of(view) for view in first_tile)
     )
-    elements = 32 * TILE if one_kernel else TILE
+    by_numpy = any(not has_kernel(link) and link.name not in COMPOSED for link, _ in chain)
+    by_numpy = by_numpy or b.careful or any(map(is_read_by_numpy, views))
+    elements = 32 * TILE if one_kernel else NUMPY_TILE if by_numpy else TILE
     # A tile of one matrix keeps each operand in a form that needs no gathering.
     chunk = chunk_for(dst.shape, min(elements, block) if block >= 2048 else elements, lanes)
 

@@ -17,6 +17,7 @@ from ..reference.formulas import apply
 from .chains import (
     ADD,
     MUL,
+    SUB,
     Chain,
     as_post_ops,
     can_be_post_op,
@@ -152,14 +153,15 @@ def _segment(b: Builder, dst: View, value: View, chain: Chain) -> None:
     link, operand = chain[0]
     if not value.is_dense:
         value = _ones_like(b, value.shape)
-    elif operand is not None and link.swapped:
+    elif operand is not None and link.swapped and link != SUB.swap():
         value, chain = _whole(b, operand), [(link._replace(swapped=False), value), *chain[1:]]
     views = [dst, value, *operands_of(chain)]
     if not has_kernel(link) and link.name in COMPOSED:
         compose(b, dst, value, link, lower_tile)
     elif not has_kernel(link):
         why = f"oneDNN has no {link.name} that is both fast and precise"
-        b.numpy(partial(_by_numpy, chain, F32), views, link.name, why)
+        ufunc: np.ufunc = np.log if link.name == "log" else np.power
+        b.numpy(lambda dst, *inputs: ufunc(*inputs, out=dst), views, link.name, why)
     elif not _kernel(b, dst, value, chain):
         why = "oneDNN has only a reference kernel for this"
         b.numpy(partial(_by_numpy, chain, F32), views, "chain", why)
@@ -183,7 +185,14 @@ def _kernel(b: Builder, dst: View, src: View, chain: Chain) -> bool:
     if "column" in map(form_of, views.values()) or (dst.ndim == 1 and dst.dtype in BYTES):
         views = {name: view.expand_dims(0) for name, view in views.items()}
     views = {name: view.unbroadcast() for name, view in views.items()}
-    return b.try_kernel("binary", views, link.name, post_ops=post_ops, watch=watch)
+    negated: tuple[str, ...] = ()
+    if link == SUB.swap():  # as -x + y, which needs no whole copy of a broadcast y
+        link, negated = ADD, ("src0_scale",)
+    elif link.name in ("gt", "ge"):  # these are true of NaN, so they run as -x < -y
+        link, negated = link.swap(), ("src0_scale", "src1_scale")
+    views |= {name: b.constant(-1) for name in negated}
+    masks = tuple((name, 0, ()) for name in negated)
+    return b.try_kernel("binary", views, link.name, post_ops=post_ops, masks=masks, watch=watch)
 
 
 def _by_numpy(chain: Chain, precision: DType, dst: Array, value: Array, *operands: Array) -> None:

@@ -45,7 +45,7 @@ class Call(Routine):
         result = op.checked_result(views)
         dst = result.view(1) if out is None else _checked_out(op, out, result)
         self.new_result = allocator(dst)
-        self.warning = result.fallback
+        self.warning, self.dtype = result.fallback, dst.dtype
 
         # A narrow dtype that was asked for must round the values, even on their way to a wider out.
         is_asked = getattr(op, "dtype", None) is not None
@@ -118,6 +118,8 @@ def apply(op: Operation, operands: Sequence[Any], out: Any = None) -> Array:
         call.hits += 1
     if call.warning:
         warn(call.warning)
+        if target is None and not LISTENERS:  # NumPy's own result needs no copy
+            return op.attempt(op.formula, *operands).astype(call.dtype, copy=False)
     result = call.new_result() if target is None else target
     call.run((result, *operands))
     return result if out is None else out

@@ -79,7 +79,8 @@ class Operation:
     def attempt(self, function: Callable[..., Array], *arrays: Array) -> Array:
         """Call NumPy, and give its refusals as ours."""
         try:
-            return function(*arrays)
+            with np.errstate(all="ignore"):
+                return np.asarray(function(*arrays))
         except Error:
             raise
         except MemoryError as error:

@@ -191,3 +191,8 @@ def test_memmaps_and_dlpack_objects_as_out(tmp_path, randn):
     assert type(dn.relu(mapped)) is np.ndarray
     dn.abs(mapped, out=Tensor(mapped))
     assert_array_equal(mapped, abs(x))
+
+
+def test_the_class_is_made_as_pack_makes_it():
+    weights = np.ones((2, 2), np.int8)
+    assert (np.float32([[1, 1]]) @ dn.Packed(weights)).tolist() == [[2, 2]]

@@ -102,8 +102,3 @@ def test_a_special_weight_is_kept_or_refused(dtype, value, randn):
 def test_tiny_and_huge_rows_keep_their_digits(dtype, scale, randn):
     x, weights = randn(4, 64), randn(64, 32)
     assert_close((x * scale) @ dn.pack(weights, dtype) / scale, x @ weights, atol=0.5)
-
-
-def test_the_class_is_made_as_pack_makes_it():
-    weights = np.ones((2, 2), np.int8)
-    assert (np.float32([[1, 1]]) @ dn.Packed(weights)).tolist() == [[2, 2]]

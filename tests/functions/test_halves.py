@@ -1,0 +1,29 @@
+"""float16 conversions give NumPy's bits."""
+
+import numpy as np
+
+import dnnlpy as dn
+
+EVERY_HALF = np.arange(1 << 16).astype(np.uint16).view(np.float16)
+FINITE = EVERY_HALF[np.isfinite(EVERY_HALF)]
+
+
+def test_every_finite_float16_widens_exactly():
+    assert dn.astype(FINITE, np.float32).tobytes() == FINITE.astype(np.float32).tobytes()
+
+
+def test_infinities_and_nans_widen():
+    dn.testing.assert_close(dn.astype(EVERY_HALF, np.float32), EVERY_HALF, rtol=0)
+
+
+def test_narrowing_rounds_to_even_at_and_beside_every_tie():
+    steps = np.sort(FINITE.astype(np.float32))[1:-1]
+    ties = (steps[1:] + steps[:-1]) / 2
+    for x in (steps, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), steps * 1e-38):
+        assert dn.astype(x, np.float16).tobytes() == x.astype(np.float16).tobytes()
+
+
+def test_narrowing_overflows_to_infinity():
+    x = np.resize(np.float32([1, 65519.9, 65520, -1e9, np.inf, np.nan]), 60_000)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(dn.astype(x, np.float16), x.astype(np.float16))
