@@ -116,6 +116,7 @@ def onnxruntime_ways(case, threads):
         feeds = {name: x if x.flags.c_contiguous else x.T for name, x in feeds.items()}
         nodes = [node("Gemm", "ab", "y", **flips)]
     else:
+        target = np.dtype(DTYPES.get(case.option, np.float32))
         kind, attributes = {
             "matmul": ("MatMulInteger" if case.precision == "int8" else "MatMul", {}),
             "subtract": ("Sub", {}),
@@ -123,7 +124,7 @@ def onnxruntime_ways(case, threads):
             "softmax": ("Softmax", {"axis": case.option}),
             "layer_norm": ("LayerNormalization", {}),
             "transpose": ("Transpose", {"perm": case.option}),
-            "astype": ("Cast", {"to": helper.np_dtype_to_tensor_dtype(np.dtype(np.float16))}),
+            "astype": ("Cast", {"to": helper.np_dtype_to_tensor_dtype(target)}),
         }.get(case.operation, (case.operation.capitalize(), {}))
         nodes = [node(kind, list(feeds), "y", **attributes)]
     graph = helper.make_graph(

@@ -99,7 +99,9 @@ class Link(NamedTuple):
         return Link(mirror) if mirror else self._replace(swapped=not self.swapped)
 
     def __str__(self) -> str:
-        default = self[1:3] == (self.row.alpha, self.row.beta)
+        if self == FINITE_OR_NAN:
+            return "infinity to NaN"
+        default = (self.alpha, self.beta) == (self.row.alpha, self.row.beta)
         settings = "" if default else f"({self.alpha:g}, {self.beta:g})"
         return f"{'reverse ' * self.swapped}{self.name}{settings}"
 

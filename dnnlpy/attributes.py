@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from .arrays import Shape, as_axis, as_ints
+from .arguments import as_axis, as_ints
+from .arrays import Shape
 from .errors import InvalidArgumentsError, InvalidTypeError
 from .post import PostOp, checked
 
@@ -97,6 +98,12 @@ class Attr:
             zero_points=_frozen(zero_points, "zero_points"),
             post_ops=checked(post_ops),
             fpmath=fpmath,
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Attr(scales={dict(self.scales)}, zero_points={dict(self.zero_points)}, "
+            f"post_ops={list(self.post_ops)}, fpmath={self.fpmath!r})"
         )
 
     def __hash__(self) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .algorithms import BINARY, ELTWISE, Link, find
-from .arrays import as_float
+from .arguments import as_float
 from .errors import InvalidArgumentsError, InvalidTypeError
 
 
@@ -17,6 +17,9 @@ class PostOp(NamedTuple):
 
     link: Link
     operand: Any = None
+
+    def __repr__(self) -> str:
+        return f"<post-op {self.link}{'' if self.operand is None else f' {self.operand!r}'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         name, alpha, beta, *_ = self.link
@@ -96,31 +99,24 @@ def clip(lo: float | None = None, hi: float | None = None) -> PostOp:
     return eltwise("clip", min(lo, hi), hi)
 
 
+def _named(function: Any, name: str, doc: str | None) -> Any:
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    return function
+
+
 def named_after(maker: Callable[..., PostOp], function: Any) -> Any:
     """Give a function the name and the docstring of the post-op that it applies."""
-    function.__name__ = function.__qualname__ = maker.__name__
-    function.__doc__ = maker.__doc__
-    return function
+    return _named(function, maker.__name__, maker.__doc__)
 
 
 def _fixed(name: str, doc: str, post_op: PostOp | None = None) -> Callable[[], PostOp]:
     made = post_op or eltwise(name)
-
-    def make() -> PostOp:
-        return made
-
-    make.__name__, make.__qualname__, make.__doc__ = name, name, doc
-    return make
+    return _named(lambda: made, name, doc)
 
 
 def _paired(name: str, doc: str) -> Callable[[Any], PostOp]:
     link = binary(name, None).link
-
-    def make(operand: Any) -> PostOp:
-        return PostOp(link, operand)
-
-    make.__name__, make.__qualname__, make.__doc__ = name, name, doc
-    return make
+    return _named(lambda operand: PostOp(link, operand), name, doc)
 
 
 abs = _fixed("abs", "The absolute value.")
@@ -140,9 +136,9 @@ sqrt = _fixed("sqrt", "The square root.")
 square = _fixed("square", "x * x.")
 tanh = _fixed("tanh", "The hyperbolic tangent.")
 
-add = _paired("add", "The sum.")
+add = _paired("add", "The sum of the two, element by element.")
 subtract = _paired("subtract", "The first minus the second.")
-multiply = _paired("multiply", "The product.")
+multiply = _paired("multiply", "The product of the two, element by element.")
 divide = _paired("divide", "The first over the second.")
 maximum = _paired("maximum", "The larger, or NaN if either is NaN.")
 minimum = _paired("minimum", "The smaller, or NaN if either is NaN.")

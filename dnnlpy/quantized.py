@@ -1,13 +1,13 @@
 """8-bit values with their scales and zero points."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Shape, as_array, as_axis, integer_range
-from .dtypes import BF16, BYTES, F32, S8, S32, U8, DType, as_dtype
+from .arguments import as_axis
+from .arrays import Array, Shape, as_array, integer_range
+from .dtypes import BYTES, F32, S8, S32, U8, DType, as_dtype
 from .errors import InvalidArgumentsError, InvalidTypeError
 
 
@@ -90,7 +90,7 @@ def quantization_of(
     dtype = as_dtype(dtype)
     if dtype not in BYTES or x.dtype.kind == "c":
         raise InvalidTypeError(
-            f"quantize: real numbers become int8 or uint8, not {x.dtype} {dtype}"
+            f"quantize: it turns real numbers into int8 or uint8, not {x.dtype} into {dtype}"
         )
     axis = None if axis is None else as_axis(axis, x.ndim, "quantize: axis")
     count = None if axis is None else x.shape[axis]
@@ -116,49 +116,6 @@ def quantization_of(
 
 def _positive(scale: Array) -> Array:
     return np.where(scale > 0, np.maximum(scale, np.finfo(np.float32).tiny), 1).astype(F32)
-
-
-class FrozenWeights:
-    """What `pack` returns: a (K, N) matrix, and the dtype in which products with it are taken."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, weights: Array | Quantized) -> None:
-        self._weights = weights
-        self.shape, self.dtype = weights.shape, weights.dtype
-
-    @property
-    def weights(self) -> Array | Quantized:
-        """The plain matrix: an array, or a Quantized for an int8 pack."""
-        return self._weights
-
-
-def frozen_form(
-    weights: Any,
-    dtype: Any,
-    quantize: Callable[..., Quantized],
-    dequantize: Callable[..., Array],
-    astype: Callable[..., Array],
-) -> Array | Quantized:
-    """The checked arguments of `pack` as the matrix that it holds."""
-    dtype = F32 if dtype is None else as_dtype(dtype)
-    if dtype not in (F32, BF16, S8):
-        raise InvalidTypeError(f"pack: dtype is float32, bfloat16 or int8, not {dtype}")
-    if isinstance(weights, FrozenWeights):
-        weights = weights.weights
-    if not isinstance(weights, Quantized):
-        weights = as_array(weights, "pack: weights")
-    if len(weights.shape) != 2 or weights.dtype.kind == "c":
-        raise InvalidArgumentsError(
-            f"pack: weights must be a real (K, N) matrix, not {weights.dtype} {weights.shape}"
-        )
-    if isinstance(weights, Quantized):
-        if dtype == weights.dtype and weights.axis != 0 and not weights.zero_point.any():
-            return weights
-        weights = dequantize(weights)
-    if dtype == S8:
-        return quantize(weights, S8, axis=1)
-    return weights if weights.dtype == dtype else astype(weights, dtype)
 
 
 def along(parameter: Array, axis: int | None, ndim: int) -> Array:

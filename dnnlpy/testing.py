@@ -45,7 +45,9 @@ def assert_close(
         if atol is None:
             atol = rtol * np.abs(want[finite]).mean() if rtol and finite.any() else 0.0
         error = np.abs(got - want)
-        near = finite & (error <= atol + rtol * np.abs(want)) & ((error > 0) | (rtol > 0))
+        near = finite & (error <= atol + rtol * np.abs(want))
+        if rtol == 0:  # large integers that differ can be equal in float64
+            near &= error > 0
         wrong = ~(same | near | (np.isnan(got) & np.isnan(want)))
     if wrong.any():
         worst = np.where(wrong, np.nan_to_num(error, nan=np.inf), -1).argmax()

@@ -23,18 +23,13 @@ class Encoder:
         self.heads, self.eps = config["num_attention_heads"], config["layer_norm_eps"]
         self.activations = dn.bfloat16 if dtype == "bf16" else np.float32
 
-        def frozen(array, dtype=np.float32):  # fuse need not guard an array that cannot change
-            array = array.astype(dtype)
-            array.flags.writeable = False
-            return array
-
         def linear(name, gain=1):
             weights, bias = (tensors[f"{name}.{part}"] * gain for part in ("weight", "bias"))
-            weights, bias = dn.pack(weights.T, dtype), frozen(bias, self.activations)
+            weights, bias = dn.pack(weights.T, dtype), bias.astype(self.activations)
             return lambda x: x @ weights + bias
 
         def norm(name):
-            scale, shift = (frozen(tensors[f"{name}.LayerNorm.{p}"]) for p in ("weight", "bias"))
+            scale, shift = (tensors[f"{name}.LayerNorm.{p}"] for p in ("weight", "bias"))
             return lambda x: dn.layer_norm(x, scale, shift, self.eps)
 
         def layer(name):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from ..arrays import Shape
+from ..arrays import Shape, ceil_div
 from ..dtypes import BY_NAME, NAMES, UNDEFINED, DType
 from ..errors import InvalidTypeError
 from .features import require
@@ -84,14 +84,15 @@ class Desc:
         """How many blocks, or elements if it has none, each axis has."""
         sizes = list(self.padded_shape)
         for axis, block in self.blocks:
-            sizes[axis] = -(-sizes[axis] // block)
+            sizes[axis] = ceil_div(sizes[axis], block)
         return tuple(sizes)
 
     @property
     def tag(self) -> str:
         """The axes from outermost to innermost, then the blocks, as ONEDNN_VERBOSE prints them."""
         strides, outer, blocks = self.strides, self.outer_shape, self.blocks
-        order = sorted(range(self.ndim), key=lambda a: (-((strides[a] - 1) % 2**64), -outer[a]))
+        # An axis that repeats counts as outermost.
+        order = sorted(range(self.ndim), key=lambda a: (strides[a] != 0, -strides[a], -outer[a]))
         letters = [chr(ord("A" if axis in dict(blocks) else "a") + axis) for axis in order]
         return "".join(letters + [f"{size}{chr(ord('a') + axis)}" for axis, size in blocks])
 

@@ -1,6 +1,6 @@
 """Creates oneDNN primitives exactly as asked, with no repair."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..algorithms import Link
@@ -51,6 +51,8 @@ class Kernel:
             while spec.skip and self.impl.startswith(spec.skip):
                 if lib.dnnl_primitive_desc_next_impl(self._descriptor):
                     raise UnimplementedError(f"{spec.kind}: oneDNN has only {spec.skip} kernels")
+        self.scratchpad = self.desc("scratchpad")
+        self._struct: Any = None
 
     @property
     def impl(self) -> str:
@@ -63,13 +65,10 @@ class Kernel:
         query, index = lib.dnnl_query_exec_arg_md, argument(name)
         return clone(lib.dnnl_primitive_desc_query_md(self._descriptor, query, index))
 
-    @cached_property
-    def scratchpad(self) -> Desc:
-        return self.desc("scratchpad")
-
-    @cached_property
-    def struct(self) -> Any:
+    def compile(self) -> Any:
         """The shim_kernel. It takes the spec's operands in order, then any scratchpad."""
+        if self._struct is not None:
+            return self._struct
         with LOCK, planning_for(self.spec.threads):
             primitive = create(
                 "primitive", lib.dnnl_primitive_create, self._descriptor, doing=self.spec.kind
@@ -85,7 +84,8 @@ class Kernel:
         def release(struct: Any, _: Any = (fields, descs), free: Any = lib.shim_release) -> None:
             free(struct)
 
-        return ffi.gc(ffi.new("shim_kernel *", fields), release)
+        self._struct = ffi.gc(ffi.new("shim_kernel *", fields), release)
+        return self._struct
 
 
 @lru_cache(512)

@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
 def kernel_step(kernel: Kernel, watch: int, operands: Sequence[Address]) -> Step:
     addresses = ffi.new("shim_address[]", list(operands))
-    return Step((kernel.struct, ffi.NULL, ffi.NULL, watch, len(operands), addresses), None)
+    return Step((kernel.compile(), ffi.NULL, ffi.NULL, watch, len(operands), addresses), None)
 
 
 def loop_step(

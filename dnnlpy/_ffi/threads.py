@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..arrays import as_ints
+from ..arguments import as_int
 from ..errors import InvalidArgumentsError
 from .library import lib
 
@@ -35,7 +35,7 @@ def get_num_threads() -> int:
 
 def _checked(count: int | None) -> int | None:
     if count is not None:
-        (count,) = as_ints((count,), "the thread count")
+        count = as_int(count, "the thread count")
         if not 1 <= count <= _MOST:
             raise InvalidArgumentsError(f"the thread count must be from 1 to {_MOST}, not {count}")
     return count

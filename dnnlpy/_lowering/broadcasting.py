@@ -9,6 +9,7 @@ from .._plan.buffers import round_up
 from .._plan.builder import Builder
 from .._plan.views import View, simplify
 from ..algorithms import Link
+from ..arrays import ceil_div
 from ..dtypes import F32
 from .chains import ADD, SUB, Chain, Lower, operands_of, rebind
 from .copying import copy, dense_copy
@@ -50,6 +51,7 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
     # The kernel writes several rows at once, and at these widths they evict each other.
     if not crossed or not dst.is_dense or dst.dtype != F32 or columns < 64 or columns % 512 == 0:
         return False
+    b.note("a row plus a column, as a product that reads almost nothing")
     left, right = b.temp((2, rows)), b.temp((2, columns))
     for target, index, source in (
         (left, 0, column.unbroadcast().mT),
@@ -70,7 +72,7 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
         return False
     axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= length)
     size = dst.shape[axis]
-    group = -(-length // math.prod(dst.shape[axis + 1 :]))
+    group = ceil_div(length, math.prod(dst.shape[axis + 1 :]))
     group = round_up(group, 16) if group > 16 else group
     group = size if size < 4 * group else group
     whole = size // group * group

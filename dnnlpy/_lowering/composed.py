@@ -16,6 +16,7 @@ def _unary(*links: Link) -> Chain:
 
 
 def compose(b: Builder, dst: View, x: View, link: Link, lower: Lower) -> None:
+    b.note(f"{link.name} from other kernels, because oneDNN's own loses small results")
     if link.name == "exp":  # the kernel gives 0 for a result that should be denormal
         lower(b, dst, x, _unary(Link("linear", 0.5), RAW_EXP, Link("square")))
         return

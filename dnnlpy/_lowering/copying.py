@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
-
 from .._ffi.descs import MAX_NDIMS
 from .._ffi.kernels import Kernel, Spec, fast_kernel
 from .._ffi.programs import INVALID, address_of
@@ -13,20 +11,13 @@ from .._plan.blocked import is_whole, read_blocked, write_blocked
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, simplify
 from ..arrays import Array
-from ..dtypes import BF16, BYTES, F16, F32, FLOATS, INTEGERS, NIBBLES, S32, U8, DType, label
+from ..dtypes import BF16, BYTES, F16, F32, FLOATS, INTEGERS, S32, U8, DType, label
 from ..errors import UnimplementedError
-from ..reference.formulas import saturate
+from .casting import assign
 from .transposing import copy_chunk, through_blocks
 
-NUMPY_TILE = 1 << 18  # elements; on fewer, threads spend their time passing the GIL
+NUMPY_TILE = 1 << 17  # elements
 _UNROLL = 256
-
-
-def assign(dst: Array, src: Array) -> None:
-    """NumPy's version of a reorder: to an integer dtype, it rounds to even and saturates."""
-    if (dst.dtype.kind in "iu" or dst.dtype in NIBBLES) and not np.can_cast(src.dtype, dst.dtype):
-        src = saturate(src, dst.dtype)
-    cast(dst, src)
 
 
 def copy(b: Builder, dst: View, src: View) -> None:
@@ -51,26 +42,7 @@ def in_numpy_tiles(
         b.numpy(store, [dst, src], "copy", why)
 
     dst, src = simplify([dst, src])
-    lanes = 1 if src.dtype == F16 else b.threads_for(dst.size / 100)
-    b.tiled(dst.shape, chunk_for(dst.shape, NUMPY_TILE), [dst, src], body, lanes)
-
-
-def cast(dst: Array, src: Array) -> None:
-    is_large_f16 = src.dtype == F16 and dst.dtype == F32 and dst.size >= 8192
-    if not (is_large_f16 and _widen_finite_halves(dst, src)):
-        np.copyto(dst, src, casting="unsafe")
-
-
-def _widen_finite_halves(dst: Array, src: Array) -> bool:
-    """NumPy converts float16 one element at a time. These passes are three times as fast."""
-    halves, bits = src.view(np.int16), dst.view(np.int32)
-    if halves.max() >= 0x7C00 or src.view(np.uint16).max() >= 0xFC00:
-        return False
-    bits[...] = halves
-    bits <<= 13
-    bits &= ~0x7000_0000  # the copies of the sign
-    dst *= np.float32(2.0**112)  # the difference of the exponent biases
-    return True
+    b.tiled(dst.shape, chunk_for(dst.shape, NUMPY_TILE), [dst, src], body)
 
 
 def dense_copy(b: Builder, view: View, dtype: DType = F32) -> View:

@@ -1,18 +1,18 @@
-"""Softmax, layer norm and reductions, which all work on whole rows."""
+"""Softmax and layer norm."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from .._ffi.programs import INVALID, OVERFLOW
-from .._plan.builder import Body, Builder, chunk_for
-from .._plan.views import View, merge_axes
+from .._plan.builder import Builder
+from .._plan.views import View
 from ..algorithms import FINITE_OR_NAN, Link
 from ..arrays import Array
-from ..dtypes import F32, F64, FLOATS, S32
+from ..dtypes import F32, F64, FLOATS
 from ..reference import formulas
+from .casting import assign
 from .chains import (
     ADD,
     DIV,
@@ -20,43 +20,13 @@ from .chains import (
     RAW_EXP,
     SUB,
     Chain,
-    map_operands,
-    operands_of,
-    rebind,
 )
-from .copying import assign, copy, dense_copy
+from .copying import copy, dense_copy
 from .elementwise import TILE, elementwise
+from .reducing import as_matrix, for_rows, reduce_rows, runs_across_rows
 
-# oneDNN adds a row's values one after another in float32, so longer rows go in stages.
-_LONGEST_SUM = 4096
-_LONGEST_ROW = 1 << 16
-_SLICES = 8
+_LONGEST_ROW = 1 << 16  # that a kernel sums accurately
 _LOG = Link("log")
-_FLOAT_MAX = float(np.finfo(np.float32).max)
-
-
-def for_rows(
-    b: Builder,
-    views: Sequence[View],
-    body: Body,
-    cost: float,
-    shared: Sequence[View] = (),
-    elements: int = TILE,
-) -> None:
-    """Run `body` on tiles of whole rows. The views agree in all axes but the last."""
-    order = [axis for axis in views[0].order if axis != views[0].ndim - 1]
-    views = merge_axes([view.transpose([*order, -1]) for view in views], keep=1)
-    outer, length = views[0].shape[:-1], max(view.shape[-1] for view in views)
-    lanes = b.threads_for(math.prod(outer) * (length * cost + 10))
-    # A gather across rows should read whole cache lines.
-    fewest = 1 if all(v.strides[-1] in (0, v.dtype.itemsize) for v in views) else 16
-    chunk = chunk_for(outer, max(elements // length, fewest), lanes)
-    axes = [(*range(len(outer)), None)] * len(views) + [(None,) * view.ndim for view in shared]
-    b.tiled(outer, chunk, [*views, *shared], body, lanes, axes)
-
-
-def _matrix(view: View) -> View:
-    return view.regroup((math.prod(view.shape[:-1]), view.shape[-1]))
 
 
 def _normalize(
@@ -77,14 +47,16 @@ def _normalize(
 
     def tile(b: Builder, dst: View, src: View, *rest: View) -> None:
         def run(dst: View, src: View) -> bool:
-            return attempt(b, {"src": _matrix(src), "dst": _matrix(dst), **dict(zip(shared, rest))})
+            return attempt(
+                b, {"src": as_matrix(src), "dst": as_matrix(dst), **dict(zip(shared, rest))}
+            )
 
         direct = dst.is_dense and not b.careful
         if direct and src.is_dense and src.dtype == dst.dtype in FLOATS and run(dst, src):
             return
         src = dense_copy(b, src)
         result = dst if direct and dst.dtype == F32 else b.temp(dst.shape)
-        views = [_matrix(result), _matrix(src), *rest]
+        views = [as_matrix(result), as_matrix(src), *rest]
         if not run(result, src):
             why = "oneDNN has only a reference kernel for this"
             b.numpy(partial(_by_formula, formula, shared), views, "rows", why)
@@ -110,13 +82,12 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
     dst, src = dst.transpose(last), src.transpose(last)
     in_steps = partial(_softmax_in_steps, log=log)
     # The kernel for log_softmax can give a probability above 1.
-    if dst.shape[-1] > _LONGEST_ROW or _runs_across_rows(src) or log:
+    if dst.shape[-1] > _LONGEST_ROW or runs_across_rows(src) or log:
         in_steps(b, dst, src)
         return
     if dst.shape[-1] >= 256 and dst.size >= TILE and src.dtype == dst.dtype == F32:
-        for_rows(
-            b, [dst, src], in_steps, 0.3, elements=2 * TILE
-        )  # a quarter faster than the kernel
+        # On long rows, the steps are a quarter faster than the kernel.
+        for_rows(b, [dst, src], in_steps, 0.3, elements=2 * TILE)
         return
 
     def attempt(b: Builder, views: dict[str, View]) -> bool:
@@ -165,115 +136,3 @@ def layer_norm(
         elementwise(b, spread, spread, [(FINITE_OR_NAN, None), *root])
         affine = [(MUL if name == "scale" else ADD, view) for name, view in shared.items()]
         elementwise(b, dst, src, [*centred, (DIV, spread), *affine])
-
-
-def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> View:
-    """The max, min, sum or mul of each row of before(src), as a new float32 column."""
-    before = map_operands(before, lambda view: view.broadcast_to(src.shape))
-    if not before and _runs_across_rows(src):
-        return _reduce_across(b, src, Link("add" if algorithm == "sum" else algorithm))
-    *outer, length = src.shape
-    pieces, tail = divmod(length, _LONGEST_SUM)
-    parts = b.temp((*outer, pieces + (tail > 0)))
-
-    def split(view: View) -> View:
-        return view.narrow(-1, 0, length - tail).regroup((*outer, pieces, _LONGEST_SUM))
-
-    def rest(view: View) -> View:
-        return view.narrow(-1, length - tail, tail)
-
-    def tile(b: Builder, dst: View, src: View, *operands: View) -> None:
-        if before:
-            src, raw = b.temp(src.shape), src
-            elementwise(b, src, raw, rebind(before, operands))
-        src = dense_copy(b, src)
-        if src.shape[-1] == 1:  # oneDNN refuses to reduce nothing
-            copy(b, dst, src)
-            return
-        result = dst if dst.is_dense else b.temp(dst.shape)
-        views = {"src": _matrix(src), "dst": _matrix(result)}
-        watch = INVALID * (algorithm in ("max", "min"))
-        if (b.careful and watch) or not b.try_kernel(
-            "reduction", views, algorithm, 0, 0, watch=watch
-        ):
-            why = "oneDNN's max and min drop NaN"
-            b.numpy(partial(_reduce_by_numpy, algorithm), [result, src], algorithm, why)
-        if result is not dst:
-            copy(b, dst, result)
-
-    inputs = [src, *operands_of(before)]
-    if pieces:
-        for_rows(b, [parts.narrow(-1, 0, pieces).expand_dims(-1), *map(split, inputs)], tile, 0.1)
-    if tail:
-        for_rows(b, [parts.narrow(-1, pieces, 1), *map(rest, inputs)], tile, 0.1)
-    return parts if parts.shape[-1] == 1 else reduce_rows(b, parts, algorithm)
-
-
-def _runs_across_rows(view: View) -> bool:
-    """Whether the rows lie side by side in memory, as the columns of a row-major matrix do."""
-    axes = zip(view.shape[:-1], view.strides)
-    side_by_side = any(size >= 16 and stride == view.dtype.itemsize for size, stride in axes)
-    return side_by_side and view.shape[-1] > 1 and view.size >= TILE
-
-
-def _reduce_across(b: Builder, src: View, link: Link) -> View:
-    """Combine slices of the rows elementwise, a few at a time, which needs no transposition."""
-    while (length := src.shape[-1]) > 1:
-        width = -(-length // _SLICES)
-        whole, tail = divmod(length, width)
-        first, *others = (src.narrow(-1, index * width, width) for index in range(whole))
-        combined = b.temp(first.shape, F32, src.order)
-        elementwise(b, combined, first, [(link, other) for other in others])
-        head = combined.narrow(-1, 0, tail)
-        elementwise(b, head, head, [(link, src.narrow(-1, whole * width, tail))])
-        src = combined
-    return src
-
-
-def _reduce_by_numpy(algorithm: str, dst: Array, src: Array) -> None:
-    dst[...] = formulas.reduction(algorithm, src, (-1,), 0, 0)
-
-
-def reduction(b: Builder, dst: View, src: View, algorithm: str, p: float, eps: float) -> None:
-    """Reduce over the axes on which dst has size 1."""
-    if dst.size == 0:
-        return
-    axes = tuple(axis for axis in range(dst.ndim) if dst.shape[axis] != src.shape[axis])
-
-    def by_formula(dst: Array, src: Array) -> None:
-        assign(dst, formulas.reduction(algorithm, src.astype(F64), axes, p, eps))
-
-    if src.size == 0 or dst.dtype == S32:
-        b.numpy(by_formula, [dst, src], algorithm, "oneDNN is not exact, or has nothing to reduce")
-        return
-    kind, before, after = algorithm, [], []
-    if algorithm == "mean":
-        kind, after = "sum", [Link("linear", dst.size / src.size)]
-    elif algorithm.startswith("norm_lp"):
-        kind, before = "sum", [Link("abs"), Link("pow", 1, p)]
-        after = [
-            Link("clip", eps, math.inf) if algorithm.endswith("max") else Link("linear", 1, eps)
-        ]
-        after += [Link("pow", 1, 1 / p)] * ("power_p" not in algorithm)
-    kept = [axis for axis in range(dst.ndim) if axis not in axes]
-    value = src.transpose([*kept, *axes]).expand_dims(-1)
-    while value.ndim > len(kept):
-        inner = next(
-            n for n in range(len(kept), value.ndim) if value.reshape((*value.shape[:n], -1))
-        )
-        rows = value.regroup((*value.shape[:inner], -1))
-        value = reduce_rows(b, rows, kind, [(link, None) for link in before]).regroup(
-            rows.shape[:-1]
-        )
-        before = []
-    value = value.regroup(dst.shape)
-    if kind in ("max", "min"):
-
-        def beyond_the_start(value: Array, src: Array) -> None:
-            if (np.abs(value) == _FLOAT_MAX).any():
-                by_formula(value, src)
-
-        b.numpy(
-            beyond_the_start, [value, src], "check", "oneDNN starts from the largest finite value"
-        )
-    elementwise(b, dst, value, [(link, None) for link in after])

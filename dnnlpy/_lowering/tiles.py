@@ -14,6 +14,7 @@ from ..algorithms import Link
 from ..arrays import Array, Shape
 from ..dtypes import BYTES, F32, F64, FLOATS, S32, DType
 from ..reference.formulas import apply
+from .casting import assign
 from .chains import (
     ADD,
     MUL,
@@ -29,7 +30,7 @@ from .chains import (
     watch_for,
 )
 from .composed import COMPOSED, compose
-from .copying import assign, copy, dense_copy
+from .copying import copy, dense_copy
 
 _TINY = float(np.finfo(np.float32).tiny)
 
@@ -176,7 +177,14 @@ def _kernel(b: Builder, dst: View, src: View, chain: Chain) -> bool:
     dst, src, *operands = _as_matrices([dst, src, *operands_of(chain)])
     (link, first), *rest = chain = rebind(chain, operands)
     if first is None and not rest and src.dtype == dst.dtype:
-        return b.try_kernel("eltwise_forward", {"src": src, "dst": dst}, *link[:3], watch=watch)
+        return b.try_kernel(
+            "eltwise_forward",
+            {"src": src, "dst": dst},
+            link.name,
+            link.alpha,
+            link.beta,
+            watch=watch,
+        )
     if first is None:  # only binary has a JIT kernel with post-ops
         link, first, rest = MUL, b.constant(1).broadcast_to(dst.shape), list(chain)
     post_ops, post_views = as_post_ops(rest)

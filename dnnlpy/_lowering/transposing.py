@@ -6,7 +6,7 @@ from collections.abc import Callable
 from .._plan.buffers import round_up
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View
-from ..arrays import Shape
+from ..arrays import Shape, ceil_div
 from ..dtypes import F32
 
 CopyTile = Callable[[Builder, View, View], None]
@@ -48,14 +48,14 @@ def copy_chunk(dst: View, src: View, lanes: int) -> Shape:
         return tuple(chunk)
     # Enough tiles that an odd one out does not leave a thread waiting for long.
     room = min(
-        _TILE_BYTES // itemsize, max(dst.size // (8 * lanes), _BAND // 2), -(-dst.size // lanes)
+        _TILE_BYTES // itemsize, max(dst.size // (8 * lanes), _BAND // 2), ceil_div(dst.size, lanes)
     )
 
     def grow(axes: list[int], run: int) -> None:
         for axis in reversed(axes):
             most = max(1, min(run, room * chunk[axis] // math.prod(chunk)))
-            pieces = -(-shape[axis] // most)
-            even = -(-shape[axis] // pieces)
+            pieces = ceil_div(shape[axis], most)
+            even = ceil_div(shape[axis], pieces)
             even = even if even < _BLOCK else round_up(even, _BLOCK)
             chunk[axis] = max(chunk[axis], min(shape[axis], even))
             run //= shape[axis]

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._ffi.descs import Desc
 from .._ffi.programs import array_at
-from ..arrays import Array, Shape
+from ..arrays import Array, Shape, ceil_div
 from ..dtypes import NIBBLES, U8, DType
 from .views import dense_strides
 
@@ -81,7 +81,7 @@ def span(desc: Desc) -> int:
 
 
 def _bytes_for(elements: int, desc: Desc) -> int:
-    return -(-elements // 2) if desc.dtype in NIBBLES else elements * desc.dtype.itemsize
+    return ceil_div(elements, 2) if desc.dtype in NIBBLES else elements * desc.dtype.itemsize
 
 
 def is_whole(desc: Desc) -> bool:

@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from .._ffi.library import LOCK
 from .._ffi.programs import address_of
-from ..arrays import Array, Shape
+from ..arrays import Array, Shape, ceil_div
 from ..dtypes import U8, DType
 from ..errors import OutOfMemoryError
 from .views import View
@@ -26,7 +27,7 @@ _idle_arenas: deque[tuple[int, int, Array]] = deque(maxlen=4)
 
 
 def round_up(count: int, multiple: int = ALIGNMENT) -> int:
-    return -(-count // multiple) * multiple
+    return ceil_div(count, multiple) * multiple
 
 
 def _block(nbytes: int) -> Array:
@@ -38,19 +39,38 @@ def _block(nbytes: int) -> Array:
 
 def _recycled_block(nbytes: int) -> Array:
     """A recent block if every array on it has died, else a new one."""
-    for index in range(len(_recent)):
-        # Once we hold the block, no other thread finds it unshared.
-        held = _recent[index : index + 1]
-        # Views refer to their block. The three references are the two lists' and the argument.
-        if (
-            held
-            and sys.getrefcount(held[0]) == 3
-            and nbytes <= len(held[0]) - ALIGNMENT < 2 * nbytes
-        ):
-            return held[0]
-    block = _block(nbytes)
-    _recent[:] = [*_recent[-1:], block]
-    return block
+    with LOCK:
+        for index in range(len(_recent)):
+            # Views refer to their block, so two references (the list's and this) mean none.
+            unused = sys.getrefcount(_recent[index]) == 2
+            if unused and nbytes <= len(_recent[index]) - ALIGNMENT < 2 * nbytes:
+                return _recent[index]
+        block = _block(nbytes)
+        _recent[:] = [*_recent[-1:], block]
+        return block
+
+
+class Borrowed:
+    """Presents the bytes under an array to NumPy, and keeps the array alive.
+
+    `frozen` promises that nothing will write to them again.
+    """
+
+    def __init__(self, owner: Array, nbytes: int, frozen: bool = False) -> None:
+        self._owner, self.frozen = owner, frozen
+        data = (address_of(owner), frozen or not owner.flags.writeable)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "data": data,
+        }
+
+
+def frozen(array: Array) -> Array:
+    """A view that fusion need not guard, of an array that its caller will not write again."""
+    raw = np.asarray(Borrowed(array, array.nbytes, frozen=True))
+    return np.ndarray(array.shape, array.dtype, raw, strides=array.strides)
 
 
 def allocate(

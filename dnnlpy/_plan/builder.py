@@ -10,15 +10,14 @@ import numpy as np
 from .._ffi.kernels import Kernel, Spec, fast_kernel
 from .._ffi.programs import address_of
 from ..algorithms import Link
-from ..arrays import Array, Shape
+from ..arrays import Array, Shape, ceil_div
 from ..dtypes import F32, U8, DType
 from .buffers import round_up
-from .steps import KernelStep, LoopStep, NumpyStep, Plan, PlanStep, Step
+from .steps import KernelStep, LoopStep, Note, NumpyStep, Plan, PlanStep, Step
 from .views import ABSOLUTE, ARENA, View, dense_strides
 
 # A thread must get about this many nanoseconds of work to repay waking it.
 _NANOSECONDS_A_THREAD = 3000
-_ELEMENTS_FOR_PYTHON_THREADS = 1 << 20  # starting them takes a tenth of a millisecond
 
 Body = Callable[..., None]  # takes a Builder and one view for each operand of the loop
 Axes = Sequence[int | None]  # the grid axis that each axis of a view follows
@@ -71,26 +70,28 @@ class Builder:
         *settings: Any,
         post_ops: Sequence[Link] = (),
         watch: int = 0,
-        why: str = "",
         **options: Any,
     ) -> bool:
         """Add a step if oneDNN has a fast kernel for exactly these views."""
         descs = tuple((name, view.desc) for name, view in views.items())
         kernel = fast_kernel(Spec(kind, descs, settings, tuple(post_ops), **options))
         if kernel:
-            self.kernel(kernel, list(views.values()), watch, why)
+            self.kernel(kernel, list(views.values()), watch)
         return kernel is not None
 
-    def kernel(self, kernel: Kernel, views: Sequence[View], watch: int = 0, why: str = "") -> None:
+    def kernel(self, kernel: Kernel, views: Sequence[View], watch: int = 0) -> None:
         scratchpad = [self._borrow(kernel.scratchpad.size)] if kernel.scratchpad.size else []
         watch = 0 if self.careful else watch
-        self._steps.append(KernelStep(kernel, (*views, *scratchpad), watch, why))
+        self._steps.append(KernelStep(kernel, (*views, *scratchpad), watch))
 
     def numpy(
         self, function: Callable[..., Any], views: Sequence[View], what: str, why: str
     ) -> None:
         """Add a step that calls `function` on ndarrays of the views, the destination first."""
         self._steps.append(NumpyStep(function, tuple(views), what, why))
+
+    def note(self, text: str) -> None:
+        self._steps.append(Note(text))
 
     def include(self, plan: Plan, views: Sequence[View], title: str) -> None:
         """Add a finished plan, with the views as its operands."""
@@ -107,7 +108,7 @@ class Builder:
         axes: Sequence[Axes] | None = None,
     ) -> None:
         """Run `body` on each `chunk` of `grid`: on one thread each if there are several lanes."""
-        counts = [-(-size // part) for size, part in zip(grid, chunk)]
+        counts = [ceil_div(size, part) for size, part in zip(grid, chunk)]
         tiles = math.prod(counts)
         if tiles == 1:
             body(self, *views)
@@ -130,12 +131,8 @@ class Builder:
             return inner.finish()
 
         bodies = [lower(tile) for tile in itertools.product(*sizes)]
-        if (
-            lanes > 1
-            and max(view.size for view in views) < _ELEMENTS_FOR_PYTHON_THREADS
-            and not all(p.is_native for p in bodies)
-        ):
-            lanes = 1
+        if lanes > 1 and not all(plan.is_native for plan in bodies):
+            lanes = 1  # Python runs the loop, so the kernels get the threads
             bodies = [lower(tile) for tile in itertools.product(*sizes)]
 
         which = np.zeros(tiles, np.intp)
@@ -159,13 +156,13 @@ class Builder:
 def chunk_for(shape: Shape, elements: int, lanes: int = 1) -> Shape:
     """A tile of whole inner axes and about `elements` at most, in a number that suits the lanes."""
     total = math.prod(shape)
-    tiles = round_up(-(-total // max(elements, 1)), lanes)
-    room = -(-total // tiles)
+    tiles = round_up(ceil_div(total, max(elements, 1)), lanes)
+    room = ceil_div(total, tiles)
     chunk: list[int] = []
     for size in reversed(shape):
-        part = -(-size // -(-size // max(room, 1)))
+        part = ceil_div(size, ceil_div(size, max(room, 1)))
         if not chunk and 64 < part < size:
             part = min(round_up(part, 256 if part > 4096 else 16), size)  # whole cache lines
         chunk.append(part)
-        room = -(-room // size) if part == size else 1
+        room = ceil_div(room, size) if part == size else 1
     return tuple(reversed(chunk))

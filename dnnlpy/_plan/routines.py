@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .._ffi.kernels import clear_kernels
 from .._ffi.library import LOCK
@@ -49,7 +49,7 @@ class Routine:
         builder = Builder(threads, careful)
         self._lower(builder)
         plan = builder.finish()
-        plan.parts  # noqa: B018  # built under the lock, so that it is built once
+        plan.compile()
         self._plans[threads, careful] = plan
         if not plan.scales and not careful:
             self._serial = plan
@@ -91,6 +91,9 @@ def _run(plan: Plan, arrays: Sequence[Array]) -> int:
     return status
 
 
+R = TypeVar("R", bound=Routine)
+
+
 class _Totals:
     hits = misses = nbytes = 0
 
@@ -111,11 +114,11 @@ def remember(key: Hashable, routine: Routine) -> None:
         _evict()
 
 
-def cached(key: Hashable, lower: Callable[[Builder], None]) -> Routine:
-    """The routine for `key`, made from `lower` if there is none."""
+def cached(key: Hashable, make: Callable[[], R]) -> R:
+    """The routine for `key`, made if there is none."""
     routine = ROUTINES.get(key)
     if routine is None:
-        remember(key, routine := Routine(lower))
+        remember(key, routine := make())
     else:
         routine.hits += 1
     return routine

@@ -1,16 +1,14 @@
-"""The three kinds of step, and the plan that runs a list of them."""
+"""The kinds of step, and the plan that runs a list of them."""
 
 import itertools
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._ffi import programs
 from .._ffi.kernels import Kernel
+from ..algorithms import Link
 from ..arrays import Array
 from .views import View
 
@@ -26,7 +24,6 @@ class KernelStep(NamedTuple):
     kernel: Kernel
     views: tuple[View, ...]
     watch: int
-    why: str
 
     def native(self) -> programs.Step:
         return programs.kernel_step(self.kernel, self.watch, _addresses(self.views))
@@ -35,15 +32,22 @@ class KernelStep(NamedTuple):
         spec = self.kernel.spec
         named = {name: view for (name, _), view in zip(spec.descs, self.views)}
         inputs = ", ".join(f"{name} {view}" for name, view in named.items() if name != "dst")
-        algorithm = [s for s in spec.settings[:1] if isinstance(s, str)]
-        what = " ".join([spec.kind.removesuffix("_forward"), *algorithm])
-        what = " + ".join([what, *map(str, spec.post_ops)])
+        kind, settings = spec.kind.removesuffix("_forward"), spec.settings
+        if kind in ("eltwise", "binary", "reduction"):
+            kind += f" {Link(*settings) if kind == 'eltwise' else settings[0]}"
+        what = " + ".join([kind, *map(str, spec.post_ops)])
         threads = f"{spec.threads} thread{'s' * (spec.threads > 1)}"
-        notes = [self.why, "checked for special values" if self.watch else ""]
-        yield "; ".join(
-            [f"{what}: {inputs} -> {named['dst']} on {self.kernel.impl}, {threads}"]
-            + [note for note in notes if note]
-        )
+        checked = "; checked for special values" if self.watch else ""
+        yield f"{what}: {inputs} -> {named['dst']} on {self.kernel.impl}, {threads}{checked}"
+
+
+class Note(NamedTuple):
+    """Says why the steps after it are as they are."""
+
+    text: str
+
+    def describe(self) -> Iterator[str]:
+        yield f"({self.text})"
 
 
 class NumpyStep(NamedTuple):
@@ -71,31 +75,20 @@ class LoopStep(NamedTuple):
     views: tuple[View, ...]
     lanes: int
 
-    @property
-    def lane_bytes(self) -> int:
-        return max(body.arena_bytes for body in self.bodies)
-
     def native(self) -> programs.Step:
         bodies = [body.program for body in self.bodies]
+        lane_bytes = max(body.arena_bytes for body in self.bodies)
         addresses = _addresses(self.views)
         return programs.loop_step(
-            bodies, self.which, self.shifts, self.lanes, self.lane_bytes, addresses
+            bodies, self.which, self.shifts, self.lanes, lane_bytes, addresses
         )
 
     def run(self, bases: list[int]) -> int:
         starts = [view.address(bases) for view in self.views]
-        tiles = list(zip(self.which.tolist(), (self.shifts + starts).tolist()))
-
-        def run_lane(lane: int) -> int:
-            for body, (arena, *operands) in tiles[lane :: self.lanes]:
-                if status := self.bodies[body].run([arena + lane * self.lane_bytes, *operands]):
-                    return status
-            return 0
-
-        if self.lanes == 1 or not threading.main_thread().is_alive():  # no new threads at exit
-            return max(map(run_lane, range(self.lanes)))
-        with ThreadPoolExecutor(self.lanes) as pool:  # NumPy's loops release the GIL
-            return max(pool.map(run_lane, range(self.lanes)))
+        for body, shifted in zip(self.which.tolist(), (self.shifts + starts).tolist()):
+            if status := self.bodies[body].run(shifted):
+                return status
+        return 0
 
     def describe(self) -> Iterator[str]:
         threads = f" over {self.lanes} threads" if self.lanes > 1 else ""
@@ -125,13 +118,15 @@ class PlanStep(NamedTuple):
         yield from (f"  {line}" for line in self.body.describe())
 
 
-Step = KernelStep | NumpyStep | LoopStep | PlanStep
+Step = KernelStep | NumpyStep | LoopStep | PlanStep | Note
+
+
+def _bodies(step: Step) -> Sequence["Plan"]:
+    return step.bodies if isinstance(step, LoopStep | PlanStep) else ()
 
 
 def _needs_python(step: Step) -> bool:
-    if isinstance(step, LoopStep | PlanStep):
-        return not all(body.is_native for body in step.bodies)
-    return isinstance(step, NumpyStep)
+    return isinstance(step, NumpyStep) or not all(body.is_native for body in _bodies(step))
 
 
 class Plan:
@@ -144,41 +139,50 @@ class Plan:
         self.arena_bytes = arena_bytes
         self.scales = scales  # whether more threads could change the plan
         self.is_native = not any(map(_needs_python, steps))
+        self.is_watched = False
+        self.kernels: dict[Kernel, None] = {}  # in the order of their first use
+        self.table_bytes = _STEP_BYTES * len(steps)
         self._constants = constants
-        kernel_steps = [step for step in steps if isinstance(step, KernelStep)]
-        loops = [step for step in steps if isinstance(step, LoopStep)]
-        bodies = {body for step in steps for body in getattr(step, "bodies", ())}
-        self.kernels: set[Kernel] = {step.kernel for step in kernel_steps}
-        self.kernels.update(*(body.kernels for body in bodies))
-        self.is_watched: bool = any(s.watch for s in kernel_steps) or any(
-            b.is_watched for b in bodies
-        )
-        self.table_bytes: int = (
-            _STEP_BYTES * len(steps)
-            + sum(loop.shifts.nbytes + 2 * loop.which.nbytes for loop in loops)
-            + sum(body.table_bytes for body in bodies)
-        )
+        self._parts: list[Any] = []
+        seen = set()
+        for step in steps:
+            if isinstance(step, KernelStep):
+                self.kernels[step.kernel] = None
+                self.is_watched |= bool(step.watch)
+            elif isinstance(step, LoopStep):
+                self.table_bytes += step.shifts.nbytes + 2 * step.which.nbytes
+            for body in _bodies(step):
+                if body not in seen:
+                    seen.add(body)
+                    self.kernels |= body.kernels
+                    self.is_watched |= body.is_watched
+                    self.table_bytes += body.table_bytes
 
     @property
     def nbytes(self) -> int:
         return self.table_bytes + _KERNEL_BYTES * len(self.kernels)
 
-    @cached_property
-    def parts(self) -> list[Any]:
+    def compile(self) -> None:
+        """Generate the kernels and programs, which must precede `run`. Hold LOCK."""
+        if self._parts:
+            return
+        steps: list[Any] = [step for step in self.steps if not isinstance(step, Note)]
+        for step in steps:
+            for body in _bodies(step):
+                body.compile()
         parts: list[Any] = []
-        for in_python, group in itertools.groupby(self.steps, _needs_python):
-            steps: list[Any] = list(group)
-            parts += steps if in_python else [programs.Program([step.native() for step in steps])]
-        return parts or [programs.Program([])]
+        for in_python, group in itertools.groupby(steps, _needs_python):
+            run = list(group)
+            parts += run if in_python else [programs.Program([step.native() for step in run])]
+        self._parts = parts or [programs.Program([])]
 
-    @cached_property
+    @property
     def program(self) -> programs.Program:
         """The whole of a native plan."""
-        (program,) = self.parts
-        return program
+        return self._parts[0]
 
     def run(self, bases: list[int]) -> int:
-        for part in self.parts:
+        for part in self._parts:
             if status := part.run(bases):
                 return status
         return 0

@@ -88,10 +88,13 @@ class View(NamedTuple):
 
     def aliases(self, other: "View") -> bool:
         """Whether the two are one operand. No other overlap reaches a lowering."""
-        return self[:2] == other[:2]
+        return (self.slot, self.offset) == (other.slot, other.offset)
+
+    def is_laid_out_as(self, other: "View") -> bool:
+        return self.at(other.slot, other.offset) == other
 
     def at(self, slot: int, offset: int) -> "View":
-        return View(slot, offset, *self[2:])
+        return View(slot, offset, self.shape, self.strides, self.dtype, self.blocked)
 
     def laid_out(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
         return View(self.slot, self.offset, tuple(shape), tuple(strides), self.dtype)

@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from .._ffi.programs import run_three
 from .._lowering.aliasing import check_writable, lower_safely, relation
-from .._lowering.copying import cast
+from .._lowering.casting import cast
 from .._plan.buffers import allocator
 from .._plan.builder import Builder
 from .._plan.routines import LISTENERS, ROUTINES, Routine, remember
@@ -126,11 +126,8 @@ def apply(op: Operation, operands: Sequence[Any], out: Any = None) -> Array:
 
 
 def _apply_to_foreign(op: Operation, operands: Sequence[Any], out: Any) -> Array:
-    for x in operands:
-        if isinstance(x, Deferred):
-            return x.record(op, operands, out)
     arrays = [
-        as_array(x, f"{op.name}: {name}", numbers=op.takes_numbers)
+        as_operand(x, f"{op.name}: {name}", op.takes_numbers)
         for name, x in zip(op.operands, operands)
     ]
     return apply(op, arrays, out)

@@ -7,9 +7,11 @@ from typing import Any, Protocol
 from numpy import ndarray
 
 from .. import post
+from .._plan.buffers import frozen
 from ..algorithms import Link
-from ..arrays import Array, is_python_scalar, scalar_beside, within_range
+from ..arrays import Array
 from ..dtypes import FLOATS
+from ..scalars import is_python_scalar, scalar_beside, within_range
 from .dispatch import apply, as_operand, pair, single
 from .operations import Elementwise
 
@@ -59,9 +61,7 @@ def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
 
 @lru_cache(256, typed=True)
 def _remembered_scalar(value: Any, dtype: Any, algorithm: str) -> Array:
-    array = scalar_beside(value, dtype, algorithm)
-    array.flags.writeable = False
-    return array
+    return frozen(scalar_beside(value, dtype, algorithm))
 
 
 def scalar(value: Any, dtype: Any, algorithm: str) -> Array:

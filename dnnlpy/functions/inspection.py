@@ -49,12 +49,14 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
 
 def _explanation(events: Sequence[Plan | str]) -> Explanation:
     lines, kernels = [], []
-    for event, _ in itertools.groupby(events):  # a loop repeats one plan
+    for event, repeats in itertools.groupby(events):
+        count = len(list(repeats))
+        times = f", {count} times" if count > 1 else ""
         if isinstance(event, str):
-            lines.append(event)
+            lines.append(event + times)
             continue
         how = "one crossing into C" if event.is_native else "partly in Python"
-        lines.append(f"plan: {how}, {event.arena_bytes:,} bytes of working memory")
+        lines.append(f"plan: {how}, {event.arena_bytes:,} bytes of working memory{times}")
         lines += [f"  {line}" for line in event.describe()] or ["  nothing to compute"]
         kernels += [kernel.impl for kernel in event.kernels]
     text = Explanation("\n".join(lines) or "no dnnlpy operation ran")

@@ -8,17 +8,20 @@ from numpy import ndarray
 
 from ..algorithms import DEQUANTIZE, QUANTIZE, Link
 from ..arrays import Array, as_array, check_dtype
-from ..dtypes import BYTES, F32, S32, DType, as_dtype
-from ..errors import InvalidArgumentsError, InvalidTypeError
+from ..dtypes import BYTES, F32, FLOATS, S8, S32, DType, as_dtype, native
+from ..errors import InvalidArgumentsError
+from ..frozen import FrozenWeights, frozen_form
 from ..post import PostOp, checked
-from ..quantized import FrozenWeights, Quantized, checked_parameters, frozen_form
+from ..quantized import Quantized, checked_parameters
 from .dispatch import apply, pair
+from .elementwise import scalar
 from .movement import astype
 from .packing import PackLayout, layout_for
 from .product import MatMul
 from .quantization import dequantize, parts_of, quantize
 
 _NONE = ()
+_SCALARS = (float, int)
 _BIAS = Link("add")
 
 
@@ -69,8 +72,6 @@ def matmul(
     ):
         return pair(PLAIN_PRODUCT, a, b)
     dtype = None if dtype is None else as_dtype(dtype)
-    if type(a) is Packed:
-        raise InvalidTypeError("matmul: a is a pack, which can only be the second operand")
     before_a: tuple[Link, ...] = ()
     before_b: tuple[Link, ...] = ()
     layout = None
@@ -83,7 +84,7 @@ def matmul(
     else:
         operands = [a, b]
     if bias is not None:
-        operands.append(bias)
+        operands.append(_scalar_for(a, b, bias) if type(bias) in _SCALARS else bias)
     links = []
     for link, operand in checked(post_ops) if post_ops is not _NONE else ():
         links.append(link)
@@ -91,14 +92,22 @@ def matmul(
             if out is None:
                 raise InvalidArgumentsError("matmul: accumulate adds to out, so out must be given")
             operands.append(out)
+            if dtype is None and isinstance(out, ndarray):  # what out holds must not be narrowed
+                dtype = native(out.dtype)
         elif link.row.operands:
-            operands.append(operand)
+            operands.append(_scalar_for(a, b, operand) if type(operand) in _SCALARS else operand)
     requantized = out_scale is not None or out_zero_point is not None
     if requantized:
         dtype = getattr(out, "dtype", None) if dtype is None else dtype
         operands += _output_quantization(dtype, out_scale, out_zero_point)
     op = _operation(before_a, before_b, layout, bias is not None, dtype, requantized, *links)
     return apply(op, operands, out)
+
+
+def _scalar_for(a: Any, b: Any, value: float) -> Any:
+    """In float32 if the product is, so that a post-op can read it."""
+    in_float32 = all(type(x) is Packed or getattr(x, "dtype", S8) in FLOATS for x in (a, b))
+    return scalar(value, F32, "") if in_float32 else value
 
 
 def _factor(x: Any, unscaled: bool) -> tuple[tuple[Link, ...], list[Any]]:
@@ -138,6 +147,11 @@ class Packed(FrozenWeights):
     def weights(self) -> Array | Quantized:
         """A plain copy of the matrix: an array, or a Quantized for an int8 pack."""
         return self._layout.load(self._array)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return self._layout.nbytes
 
     def __rmatmul__(self, x: Any) -> Array:
         return matmul(x, self)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ..arrays import Array, layout_axes
+from ..arguments import layout_axes
+from ..arrays import Array
 from ..dtypes import DType, as_dtype, is_number
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from .dispatch import as_operand, single

@@ -3,7 +3,8 @@
 from functools import lru_cache
 from typing import Any
 
-from ..arrays import Array, as_ints, as_tolerance
+from ..arguments import as_int, as_tolerance
+from ..arrays import Array
 from .dispatch import apply, single
 from .operations import LayerNorm, Softmax
 
@@ -13,18 +14,14 @@ def _softmax(name: str, axis: int) -> Softmax:
     return Softmax(name, ("x",), axis, log=name == "log_softmax")
 
 
-def _axis(axis: Any) -> int:
-    return axis if type(axis) is int else as_ints((axis,), "axis")[0]
-
-
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     """exp(x) over its sum along `axis`. A slice with a NaN or +inf, or only -inf, is all NaN."""
-    return single(_softmax("softmax", _axis(axis)), x, out)
+    return single(_softmax("softmax", as_int(axis, "axis")), x, out)
 
 
 def log_softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     """The logarithm of `softmax`, computed without underflow."""
-    return single(_softmax("log_softmax", _axis(axis)), x, out)
+    return single(_softmax("log_softmax", as_int(axis, "axis")), x, out)
 
 
 @lru_cache(64)

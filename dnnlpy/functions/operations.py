@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._lowering import rows
-from .._lowering.copying import cast, copy, in_numpy_tiles
+from .._lowering.casting import cast
+from .._lowering.copying import copy, in_numpy_tiles
 from .._lowering.elementwise import elementwise
 from .._plan.builder import Builder
 from .._plan.views import View, broadcast_shapes, dense_strides
 from ..algorithms import Link, with_operands
-from ..arrays import Array, Shape, as_axis, broadcasts_to, check_dtype
+from ..arguments import as_axis
+from ..arrays import Array, Shape, broadcasts_to, check_dtype
 from ..dtypes import BOOL, FLOATS, INTEGERS, U8, DType, float_result
 from ..errors import Error, InvalidArgumentsError, InvalidTypeError, OutOfMemoryError
 from ..reference import formulas

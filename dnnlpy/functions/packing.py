@@ -13,7 +13,7 @@ from .._lowering.matmul.kernel import LONGEST_AXIS, is_fast
 from .._lowering.matmul.lowering import LONGEST_INT32_SUM
 from .._lowering.matmul.packed import column_constants
 from .._plan.blocked import read_blocked
-from .._plan.buffers import allocate, round_up
+from .._plan.buffers import allocate, frozen, round_up
 from .._plan.routines import Routine
 from .._plan.views import View
 from ..arrays import Array, Shape
@@ -35,6 +35,10 @@ class PackLayout:
         k, n = self.shape
         return round_up(self.blocked.size if self.blocked else k * n * self.stored.itemsize)
 
+    @property
+    def nbytes(self) -> int:
+        return self._matrix_bytes + 12 * self.shape[1]
+
     def column_views(self, matrix: View) -> list[View]:
         """Where the `column_constants` of an int8 pack lie."""
         n = self.shape[1]
@@ -49,16 +53,14 @@ class PackLayout:
     def store(self, weights: Array | Quantized) -> Array:
         """A read-only array of the matrix's shape. If it is blocked, it only marks the start."""
         matrix = weights.values if isinstance(weights, Quantized) else weights
-        raw = allocate((self._matrix_bytes + 12 * self.shape[1],), U8, recycle=False)
+        raw = allocate((self.nbytes,), U8, recycle=False)
         stored = np.ndarray(self.shape, self.stored, raw, strides=(0, 0) if self.blocked else None)
         dst = View.of(stored, 1)._replace(blocked=self.blocked)
         Routine(lambda b: copy(b, dst, View.of(matrix, 2))).run((stored, matrix))
         if isinstance(weights, Quantized):
             for row, values in zip(self._columns(stored), column_constants(matrix, weights.scale)):
                 row[...] = values
-        for array in (stored, np.asarray(stored.base)):
-            array.flags.writeable = False
-        return stored
+        return np.ndarray(self.shape, self.stored, frozen(raw), strides=stored.strides)
 
     def load(self, stored: Array) -> Array | Quantized:
         matrix = read_blocked(address_of(stored), self.blocked) if self.blocked else stored

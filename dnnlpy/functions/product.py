@@ -45,7 +45,7 @@ class MatMul(Operation):
         (a, *_), (b, *_), rest = self._split(views)
         shape = _product_shape(a.shape, b.shape)
         natural = self._natural_dtype(a.dtype, b.dtype)
-        if natural is not None and self.dtype in (None, *FLOATS, *INTEGERS):
+        if natural is not None and (self.dtype is None or self.dtype in FLOATS + INTEGERS):
             result = Result(shape, natural if self.dtype is None else self.dtype)
         elif self.pack or self.before_a or self.before_b:
             raise InvalidTypeError(
@@ -66,8 +66,9 @@ class MatMul(Operation):
 
     def _natural_dtype(self, a: DType, b: DType) -> DType | None:
         if self.pack:
-            rounds = self.pack.dtype != F32 and a.kind != "c"
-            return BF16 if a == self.pack.dtype == BF16 else F32 if rounds else float_result(a, F32)
+            if self.pack.dtype == F32 or a.kind == "c":
+                return float_result(a, F32)
+            return BF16 if (a, self.pack.dtype) == (BF16, BF16) else F32
         if self.before_a or self.before_b:
             return float_result(a, b, F32)
         return S32 if a in BYTES and b in BYTES else float_result(a, b)
@@ -134,14 +135,13 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
     given = f"matmul: a has shape {a} and b has shape {b}"
     if not a or not b:
         raise InvalidArgumentsError(f"{given}, but a scalar is no matrix: use dn.multiply")
-    if a[-1] != b[-min(len(b), 2)]:
-        raise InvalidArgumentsError(
-            f"{given}: K is {a[-1]} in one and {b[-min(len(b), 2)]} in the other"
-        )
+    k, columns = (b[0], ()) if len(b) == 1 else (b[-2], b[-1:])
+    if a[-1] != k:
+        raise InvalidArgumentsError(f"{given}: K is {a[-1]} in one and {k} in the other")
     batch = broadcast_shapes(a[:-2], b[:-2])
     if batch is None:
         raise InvalidArgumentsError(f"{given}: the batch axes do not broadcast")
-    return (*batch, *a[-2:-1], *b[1:][-1:])
+    return (*batch, *a[-2:-1], *columns)
 
 
 def _numpy_matmul(a: Array, b: Array, dtype: DType) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._lowering.copying import assign
+from .._lowering.casting import assign
 from .._plan.buffers import allocator
 from .._plan.views import View
 from ..arrays import Array

@@ -71,7 +71,11 @@ def signature(op: Operation, *inputs: Layout) -> Signature | None:
     """None if the operation falls back to NumPy."""
     result = op.checked_result([value.view for value in inputs])
     view = result.view(0)
-    return None if result.fallback else Signature(op, inputs, layout(*view[2:5]))
+    return (
+        None
+        if result.fallback
+        else Signature(op, inputs, layout(view.shape, view.strides, view.dtype))
+    )
 
 
 Node = tuple[Any, ...]  # a Signature, then the root of each input

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._plan.buffers import Borrowed
 from ..arrays import Array
 from ..errors import InvalidArgumentsError
 
@@ -52,13 +53,14 @@ class Guard:
             )
 
 
-def can_change(owner: Any) -> bool:
-    """Whether the memory of an array's base may be written."""
+def can_change(array: Array) -> bool:
+    """A read-only flag proves nothing, as other views of the same memory may lack it."""
+    owner: Any = array
     while isinstance(owner, np.ndarray):
         if owner.flags.writeable:
             return True
         owner = owner.base
-    return owner is not None and type(owner) not in (bytes, mmap.mmap)
+    return not (type(owner) in (bytes, mmap.mmap) or (type(owner) is Borrowed and owner.frozen))
 
 
 def writes_elements(code: CodeType) -> bool:

@@ -17,14 +17,15 @@ from ..functions.movement import COPY, astype
 from .graph import Layout, viewed
 from .trace import Recorded, unwrap
 
+_SAME_NAME = (
+    *("abs", "exp", "log", "negative", "reciprocal", "sqrt", "square", "tanh"),
+    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "power"),
+    *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
+)
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.matmul: matmul,
     np.rint: elementwise.round,
-    **{
-        getattr(np, name): getattr(elementwise, name)
-        for name in dir(elementwise)
-        if isinstance(getattr(np, name, None), np.ufunc)
-    },
+    **{getattr(np, name): getattr(elementwise, name) for name in _SAME_NAME},
 }
 _VIEW_FUNCTIONS = {np.reshape: 2, np.transpose: 2, np.squeeze: 2, np.swapaxes: 3}  # most arguments
 
@@ -146,6 +147,9 @@ class Lazy(Recorded):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not kwargs and len(args) <= _VIEW_FUNCTIONS.get(function, 0) and args[0] is self:
             return getattr(self, function.__name__)(*args[1:])
+        is_clip = function is np.clip and len(args) == 3 and not kwargs
+        if is_clip and all(self._records(np.maximum, args[0], limit) for limit in args[1:]):
+            return _scalar_if_0d(elementwise.clip(*args))
         if function in (np.shape, np.ndim):
             return getattr(self, function.__name__)
         return self.trace.by_numpy(function.__name__, function, *args, **kwargs)
@@ -204,13 +208,14 @@ def _install_shortcut(name: str, ufunc: np.ufunc) -> None:
     """The usual operands of the usual operators, recorded in the fewest steps."""
     general = getattr(Lazy, f"__{name}__")
     is_product = ufunc is np.matmul
+    fewest_axes = 2 if is_product else 1
     op = PLAIN_PRODUCT if is_product else elementwise.BINARY_OPERATIONS[ufunc.__name__]
 
     def method(self: Lazy, other: Any) -> Any:
         kind, state = type(other), self.state
         if kind is Packed and is_product:
             return self.record(other._product, (self, other._array), None)
-        if len(state.shape) > is_product:  # so the result is no scalar
+        if len(state.shape) >= fewest_axes:  # so the result is no scalar
             if kind is Lazy or kind is ndarray:
                 if other.dtype is state.dtype and (
                     other.dtype is F32 or _agrees(ufunc, other.dtype, other.dtype)

@@ -5,7 +5,7 @@ from functools import partial
 
 from .._plan.buffers import allocator, round_up
 from .._plan.builder import Builder
-from .._plan.routines import ROUTINES, Routine, cached, remember
+from .._plan.routines import Routine, cached
 from .._plan.views import View
 from ..arrays import Array
 from ..dtypes import U8
@@ -15,11 +15,7 @@ from .graph import Graph, Root
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """The arrays of the graph's outputs."""
-    routine = ROUTINES.get(graph)
-    if routine is None:
-        remember(graph, routine := _GraphRoutine(graph))
-    else:
-        routine.hits += 1
+    routine = cached(graph, lambda: _GraphRoutine(graph))
     outputs = [allocate() for allocate in routine.allocators]
     routine.run([*outputs, *inputs])
     return outputs
@@ -38,7 +34,7 @@ def step_routine(step: Step) -> Routine:
     """Shared by all steps of one operation and layout, as the layers of a model are."""
     op = step.op
     dst, *views = (v.at(n, 0) for n, v in enumerate((step.dst, *step.inputs), 1))
-    return cached((op, dst, *views), lambda b: op.lower(b, dst, views))
+    return cached((op, dst, *views), lambda: Routine(lambda b: op.lower(b, dst, views)))
 
 
 def _lower(steps: Sequence[Step], outputs: Sequence[Root], b: Builder) -> None:

@@ -94,7 +94,7 @@ class Trace:
         self.known: dict[int, tuple[int, Layout]] = {}  # by id, the inputs that were not copied
 
     def add_input(self, array: Array) -> tuple[int, Layout]:
-        mutable = array.flags.writeable or can_change(array.base)
+        mutable = can_change(array)
         copied = mutable and array.nbytes <= COPY_UP_TO
         if copied:
             array = array.copy("K")

@@ -319,7 +319,7 @@ class Primitive:
 
     def _may_be_dst(self, name: str, view: View, dst: View) -> bool:
         elementwise = name in (*self._reusable, "previous") or name.startswith("post")
-        return elementwise and view[2:] == dst[2:]
+        return elementwise and view.is_laid_out_as(dst)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments

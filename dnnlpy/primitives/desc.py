@@ -9,7 +9,8 @@ from typing import Any
 from .._ffi import descs
 from .._ffi.descs import MAX_NDIMS, RUNTIME_DIM, Desc
 from .._plan import blocked
-from ..arrays import Shape, as_ints
+from ..arguments import as_ints
+from ..arrays import Shape
 from ..dtypes import NIBBLES, DType, as_dtype, label
 from ..errors import Error, InvalidArgumentsError, InvalidTypeError
 from . import drawing, tags
@@ -187,7 +188,8 @@ class MemoryDesc:
 
     def _with_shape(self, shape: Shape) -> "MemoryDesc":
         """For one with runtime dims: these sizes, under the tag that it was made with, if any."""
-        return MemoryDesc(shape, self.dtype, self._recipe[1][2])
+        _, (_, dtype, tag, _) = self._recipe
+        return MemoryDesc(shape, dtype, tag)
 
     def _require_layout(self, action: str) -> None:
         if not self.strides or self.has_runtime_dims:

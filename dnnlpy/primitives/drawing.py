@@ -5,6 +5,7 @@ import math
 
 from .._ffi.descs import Desc
 from .._plan.blocked import index_at, span
+from ..arrays import ceil_div
 from ..dtypes import NIBBLES
 
 _MOST_CELLS = 256
@@ -37,7 +38,7 @@ def svg(desc: Desc, title: str) -> str:
         )
     unit = "block" if desc.blocks else "inner run"
     legend = f"Buffer order; the index of the element in each place; one colour for each {unit}."
-    bottom = _TOP + -(-len(shown) // columns) * _HEIGHT + 20
+    bottom = _TOP + ceil_div(len(shown), columns) * _HEIGHT + 20
     parts += [_text(4, 16, title), _text(4, 34, legend, colour="#777")]
     if rest := places - shown.stop:
         parts.append(_text(_MARGIN, bottom - 5, f"and {rest:,} more places", colour="#777"))

@@ -82,6 +82,10 @@ class Binary(Primitive):
         self._algorithm = algorithm if algorithm == "select" else find(algorithm, BINARY).name
         require_desc(src0, "Binary: src0")
         require_desc(src1, "Binary: src1")
+        if src0.ndim != src1.ndim:
+            raise InvalidArgumentsError(
+                f"Binary: src0 {show(src0.shape)} and src1 {show(src1.shape)} need one rank"
+            )
         shape = joined(src0.shape, src1.shape)
         result = (
             like(src0, dst, "Binary")

@@ -30,7 +30,7 @@ class Matmul(Primitive):
     """dst = post_ops(src @ weights + bias), with scales and zero points from `attr`.
 
     All have one rank, and batch axes of size 1 broadcast. `dst` defaults to row-major: int32 for
-    8-bit operands with no scales, else the dtype of a float `src`, else float32. With
+    8-bit operands with no scales or post-ops, else the dtype of a float `src`, else float32. With
     `RUNTIME_DIM`, each call's shapes get a kernel of their own, which is then reused.
     """
 
@@ -55,7 +55,7 @@ class Matmul(Primitive):
         require_desc(weights, "Matmul: weights")
         super().__init__(arguments, dict(zip((*_ARGUMENTS, "bias"), arguments[:4])), attr)
         if dst is None:
-            exact = src.dtype in BYTES and not self._attr.scales
+            exact = src.dtype in BYTES and not (self._attr.scales or self._attr.post_ops)
             shape = self._dst_shape({"src": src.shape, "weights": weights.shape})
             dtype = S32 if exact else src.dtype if src.dtype in FLOATS else F32
             self._descs["dst"] = MemoryDesc(shape, dtype)
@@ -149,7 +149,9 @@ class Matmul(Primitive):
         return name == "weights"
 
     def _lower(self, b: Builder, dst: View, views: Views) -> None:
-        after = [*[(ADD, views.get("bias"))] * ("bias" in views), *self._after(views)]
+        after = self._after(views)
+        if "bias" in views:
+            after = [(ADD, views["bias"]), *after]
         narrow = self._decompresses or views["weights"].dtype in FP8
         narrow &= (
             not self._before("src", views) and max(dst.shape + views["src"].shape) <= LONGEST_AXIS
@@ -183,7 +185,7 @@ class Matmul(Primitive):
         if kernel is None:
             return None
         for name, view in dense.items():
-            if name in views and view[2:] == views[name][2:]:
+            if name in views and view.is_laid_out_as(views[name]):
                 dense[name] = views[name]
                 continue
             dense[name] = b.temp(view.shape, view.dtype)._replace(blocked=view.blocked)

@@ -8,7 +8,7 @@ from .._ffi.programs import address_of
 from .._lowering.aliasing import check_writable
 from .._lowering.copying import copy
 from .._plan.blocked import read_blocked, span
-from .._plan.buffers import allocate
+from .._plan.buffers import Borrowed, allocate
 from .._plan.routines import Routine, cached
 from .._plan.views import View
 from ..arrays import Array, as_array
@@ -28,20 +28,6 @@ def view_of(desc: MemoryDesc, slot: int) -> View:
         return View(slot, 0, desc.shape, (0,) * desc.ndim, desc.dtype, desc._desc)
     strides = tuple(stride * desc.dtype.itemsize for stride in desc.strides)
     return View(slot, 0, desc.shape, strides, desc.dtype)
-
-
-class _Borrowed:
-    """Presents the bytes under an array to NumPy, and keeps the array alive."""
-
-    def __init__(self, owner: Array, nbytes: int) -> None:
-        self.owner = owner
-        data = (address_of(owner), not owner.flags.writeable)
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (nbytes,),
-            "typestr": "|u1",
-            "data": data,
-        }
 
 
 class Memory:
@@ -89,7 +75,7 @@ class Memory:
             )
         strides = [max(stride, 0) // array.itemsize for stride in array.strides]
         desc = MemoryDesc(array.shape, array.dtype, strides=strides)
-        return cls(desc, np.asarray(_Borrowed(array, span(desc._desc))))
+        return cls(desc, np.asarray(Borrowed(array, span(desc._desc))))
 
     @property
     def desc(self) -> MemoryDesc:
@@ -156,4 +142,4 @@ def _bytes_of(buffer: Any) -> Array:
 
 
 def _copying(dst: View, src: View) -> Routine:
-    return cached(("reorder", dst, src), lambda b: copy(b, dst, src))
+    return cached(("reorder", dst, src), lambda: Routine(lambda b: copy(b, dst, src)))

@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from .._ffi.descs import RUNTIME_DIM
-from .._lowering import rows
+from .._lowering import reducing, rows
 from .._plan.builder import Builder
 from .._plan.views import View
 from ..algorithms import REDUCTIONS
-from ..arrays import Shape, as_axis, as_float, as_tolerance, broadcasts_to
+from ..arguments import as_axis, as_float, as_tolerance
+from ..arrays import Shape, broadcasts_to
 from ..dtypes import BYTES, FLOATS, INTEGERS, DType
 from ..errors import InvalidArgumentsError, UnimplementedError
 from .base import Primitive, Views
@@ -127,4 +128,4 @@ class Reduction(_RowPrimitive):
             )
 
     def _lower(self, b: Builder, dst: View, views: Views) -> None:
-        rows.reduction(b, dst, views["src"], *self._settings)
+        reducing.reduction(b, dst, views["src"], *self._settings)

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._ffi import features
 from .._ffi.kernels import MAX_POST_OPS, Kernel, Spec
-from ..arrays import as_ints
+from ..arguments import as_ints
 from ..attributes import Attr, Granularity, PerGroup, mask_of
 from ..dtypes import F32, FP8, label
 from ..errors import InvalidArgumentsError, UnimplementedError

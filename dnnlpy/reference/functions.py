@@ -7,9 +7,12 @@ import numpy as np
 
 from .. import post
 from ..algorithms import FINITE_OR_NAN, QUANTIZE, Link
-from ..arrays import Array, as_array, is_python_scalar, layout_axes, scalar_beside, within_range
+from ..arguments import layout_axes
+from ..arrays import Array, as_array
 from ..dtypes import BYTES, F32, S32, as_dtype, float_result
-from ..quantized import FrozenWeights, Quantized, along, frozen_form, quantization_of
+from ..frozen import FrozenWeights, frozen_form
+from ..quantized import Quantized, along, quantization_of
+from ..scalars import is_python_scalar, scalar_beside, within_range
 from . import formulas
 from .formulas import as_floats
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Array, Shape
+from ..arrays import Array, Shape, ceil_div
 from ..errors import InvalidArgumentsError
 
 # The logical order of the letters in each family of aliases: activations, weights and RNN tensors.
@@ -33,7 +33,7 @@ def padded_shape(shape: Sequence[int], tag: str) -> Shape:
     """The shape rounded up to the tag's blocks."""
     blocks = _parse(tag)[1]
     units = [math.prod(size for a, size in blocks if a == axis) for axis in range(len(shape))]
-    return tuple(-(-size // unit) * unit for size, unit in zip(shape, units))
+    return tuple(ceil_div(size, unit) * unit for size, unit in zip(shape, units))
 
 
 def offsets(

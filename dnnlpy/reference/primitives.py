@@ -64,7 +64,7 @@ class Matmul(_Primitive):
     def __init__(
         self, src: Any, weights: Any, dst: Any = None, bias: Any = None, attr: Attr | None = None
     ) -> None:
-        exact = src.dtype in BYTES and not (attr and attr.scales)
+        exact = src.dtype in BYTES and not (attr and (attr.scales or attr.post_ops))
         super().__init__(dst.dtype if dst else S32 if exact else F32, attr)
 
     def __call__(self, src: Any, weights: Any, bias: Any = None, **given: Any) -> Array:

@@ -21,7 +21,7 @@ BAD = [
     (r"scale has shape \(2,\)", lambda o: dn.layer_norm(x, x[:, 0], out=o)),
     ("eps must be", lambda o: dn.layer_norm(x, eps=-1, out=o)),
     ("axis 2 is out of range", lambda o: dn.softmax(x, 2, out=o)),
-    ("axis must be integer", lambda o: dn.softmax(x, None, out=o)),
+    ("axis must be an integer", lambda o: dn.softmax(x, None, out=o)),
     (r"axes \(0, 0\)", lambda o: dn.transpose(x, (0, 0), out=o)),
     ("axes", lambda o: dn.transpose(x, (0, 2**70), out=o)),
     (r"out has shape \(2, 3\).*\(3, 3\)", lambda o: dn.relu(w, out=o)),

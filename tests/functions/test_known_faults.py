@@ -182,3 +182,45 @@ def test_log_keeps_its_digits_near_one():
 def test_softplus_and_log_sigmoid_keep_their_signs():
     x = np.linspace(5, 80, 301, dtype=F32)
     assert dn.softplus(-x).min() >= 0 and dn.log_sigmoid(x).max() <= 0
+
+
+@pytest.mark.parametrize("threads", [3, 4, 16])
+@pytest.mark.parametrize("k, n", [(4096, 64), (33_000, 8)])
+def test_a_batch_with_a_long_k_is_summed_whole(threads, k, n):
+    x = np.arange(1, 3, dtype=np.float32)[:, None, None] * np.ones((k, n), np.float32)
+    with dn.threads(threads):
+        for left in (x.mT, x.mT.copy()):
+            assert dn.matmul(left, x).tolist() == [[[k] * n] * n, [[4 * k] * n] * n]
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (3, 8, 8), (8, 128), (16, 16)])
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
+def test_small_transposes_keep_denormal_and_nan_bit_patterns(shape, dtype):
+    patterns = np.array([1, 0x7F81, 0xFF81, 0x7F80_0001, 2**24 + 1]).astype(dtype)
+    x = np.resize(patterns, shape).mT
+    assert dn.transpose(x, range(x.ndim)).tobytes() == x.tobytes()
+
+
+def test_a_float64_product_is_computed_in_float64():
+    a, b = np.float32([[1, 2**-30]]), np.ones((2, 1), np.float32)
+    with pytest.warns(dn.FallbackWarning):
+        assert dn.matmul(a, b, dtype=np.float64) == 1 + 2**-30
+
+
+@pytest.mark.filterwarnings("ignore::dnnlpy.FallbackWarning")
+@pytest.mark.parametrize(
+    "dtype, held", [("i1", np.int64(2**40)), ("i1", np.float32(0.25)), ("f4", np.float64(1e9 + 1))]
+)
+def test_accumulate_keeps_what_a_wider_out_held(dtype, held):
+    ones, out = np.ones((2, 2), dtype), np.full((2, 2), held)
+    dn.matmul(ones, ones, post_ops=[dn.post.accumulate()], out=out)
+    assert (out == held + 2).all()
+
+
+@pytest.mark.parametrize("k", [5, 513])
+def test_a_nan_in_a_bfloat16_product_stays_in_its_row_and_column(k):
+    a, b = np.ones((515, k), dn.bfloat16), np.ones((k, 517), dn.bfloat16)
+    a[7, 0] = b[-1, 3] = np.nan
+    expected = np.full((515, 517), k, np.float32)
+    expected[7], expected[:, 3] = np.nan, np.nan
+    np.testing.assert_array_equal(dn.matmul(a, b, dtype=np.float32), expected)

@@ -225,3 +225,9 @@ def test_idle_vector_lanes_raise_no_false_alarm(randn, shape):
         lambda x: x @ dn.pack(weights, np.int8),
     ):
         assert "careful" not in dn.explain(call, x)
+
+
+def test_python_scalars_are_post_ops(randn):
+    x = randn(64, 64)
+    text = dn.explain(dn.matmul, x, x, bias=1, post_ops=[dn.post.multiply(0.5)])
+    assert "one crossing" in text

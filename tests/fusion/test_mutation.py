@@ -64,6 +64,7 @@ CHANGES_AFTER_USE = [
     "v = w[:]; v.flags.writeable = False; y = x + v; w[1, 2] = 100",
     "b = bytearray(w); v = np.frombuffer(memoryview(b).toreadonly(), 'f'); y = x.ravel() + v"
     "; b[4:8] = bytes(4)",
+    "v = w[:]; w.flags.writeable = False; y = x + w; v[1, 2] = 100; w.flags.writeable = True",
     "y = x\nfor i in range(3): w[1] = i; y = y + w",
 ]
 SIZES = pytest.mark.parametrize("size", [6, 190], ids=["small", "large"])

@@ -86,7 +86,7 @@ def test_parse_and_tag_round_trip_the_librarys_own_output(python):
 from dnnlpy._ffi.kernels import Kernel, Spec
 for shape, layout in {cases}:
     src, dst = dn.MemoryDesc(shape, "f32"), dn.MemoryDesc(shape, "s8", **layout)
-    Kernel(Spec("reorder", (("src", src._desc), ("dst", dst._desc)))).struct
+    Kernel(Spec("reorder", (("src", src._desc), ("dst", dst._desc)))).compile()
 """,
         ONEDNN_VERBOSE="2",
         ONEDNN_PRIMITIVE_CACHE_CAPACITY="0",  # a hit would print an equal, earlier descriptor

@@ -168,3 +168,17 @@ def test_the_users_wait_settings_win_and_the_environment_is_unchanged(env, spins
     done = python("-c", code, env={"OMP_DISPLAY_ENV": "verbose", **env})
     assert done.returncode == 0, done.stderr
     assert int(re.search(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)[1]) in spins
+
+
+def test_threads_that_plan_at_once_do_not_deadlock():
+    code = """
+import threading, numpy as np, dnnlpy as dn
+def by_numpy():
+    for n in range(150): dn.relu(np.ones((300, 1000 + n), np.float16))
+def by_onednn():
+    for n in range(600): dn.matmul(np.ones((n + 1, 64), "f"), np.ones((64, 33), "f"))
+threads = [threading.Thread(target=work) for work in (by_numpy, by_onednn)]
+for action in (threading.Thread.start, threading.Thread.join):
+    for thread in threads: action(thread)
+"""
+    assert python("-c", code).returncode == 0

@@ -167,6 +167,8 @@ def matmul_shapes(case):
     m, k, n = case.shape((3,), most=case.pick(2000, 100_000, 3_000_000) // max(1, np.prod(batch)))
     if not batch and case.chance(25):  # large enough to be converted in parts
         m, k, n = case.pick((2, 700, 900), (900, 700, 3), (2, 300_001, 3), (1, 400_000, 1))
+    elif batch and case.chance(15):  # long enough for threads to share K
+        batch, (m, k, n) = batch[:1], case.pick((8, 33_000, 8), (64, 2048, 33))
     a, b = (*case.broadcastable(batch), m, k), (*case.broadcastable(batch), k, n)
     return ((k,) if case.chance(10) else a), ((k,) if case.chance(10) else b)
 

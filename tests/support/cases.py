@@ -39,7 +39,11 @@ class Case:
         self._inputs, self._outputs = [], []
 
     def run(self, check):
-        with warnings.catch_warnings(), dn.threads(self.pick(2, 1, 3)), np.errstate(all="ignore"):
+        with (
+            warnings.catch_warnings(),
+            dn.threads(self.pick(2, 1, 3, 2, 4, 7)),
+            np.errstate(all="ignore"),
+        ):
             warnings.simplefilter("ignore", dn.FallbackWarning)
             with contextlib.suppress(Unsupported):
                 check(self)

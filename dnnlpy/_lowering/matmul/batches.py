@@ -7,8 +7,9 @@ from ..._plan.views import View, merge_axes
 from ...arrays import Shape
 from ..elementwise import elementwise
 from .product import Lower, Product
-from .splitting import in_two_steps
+from .splitting import in_two_steps, with_plain_weights
 
+_LONG_K = 1024
 _WORTH_A_CALL = 2000  # nanoseconds
 
 
@@ -82,4 +83,13 @@ def loop(b: Builder, p: Product, lower: Lower) -> bool:
     if count == 1 or suits_kernel(p) or p.nanoseconds < _WORTH_A_CALL * count:
         return False
     p.tiled(b, (*[1] * (len(p.batch) - 1), p.batch[-1], *p.sizes), lower, shared=True)
+    return True
+
+
+def loop_if_k_is_long(b: Builder, p: Product, lower: Lower) -> bool:
+    """oneDNN may share a long K among threads, and then adds up only the first matrix's parts."""
+    if math.prod(p.batch) == 1 or p.sizes[2] < _LONG_K or b.threads_for(p.nanoseconds) == 1:
+        return False
+    p = with_plain_weights(b, p) if p.right.view.ndim > 2 else p
+    p.tiled(b, (*[1] * len(p.batch), *p.sizes), lower, shared=True)
     return True

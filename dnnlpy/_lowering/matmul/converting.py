@@ -47,6 +47,8 @@ def convert(b: Builder, p: Product, lower: Lower, strict: bool = False) -> bool:
     if math.prod(shape) > 2 * most:
         _in_parts(b, p, side, shape, most, lower)
         return True
+    if factor.view.dtype != dtype:
+        b.note("widened, because oneDNN has no fast and exact kernel for these operands here")
     part = factor.map(lambda view: view.laid_out(shape, view.strides))
     down, across = map(abs, part.view.strides[-2:])
     if dtype == F32 and 0 < down < across and not strict:  # its conversion stays a linear pass

@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 
-from ..._ffi.descs import Desc
+from ..._ffi.descs import Desc, format_tags, with_tag
 from ..._ffi.features import has_vnni, isa
 from ..._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
 from ..._ffi.programs import INEXACT, INVALID
@@ -42,7 +42,12 @@ def _is_brgemm(kernel: Kernel) -> bool:
 def operand_dtypes(p: Product) -> tuple[DType, DType]:
     """The dtypes in which the kernel takes the two factors. Anything awkward is widened."""
     left, right = p.left.view.dtype, p.right.view.dtype
-    if right == S8 and left in BYTES and is_fast(S8) and all(map(_is_shifted_evenly, p[1:3])):
+    if (
+        right == S8
+        and left in BYTES
+        and is_fast(S8)
+        and all(map(_is_shifted_evenly, (p.left, p.right)))
+    ):
         return left, right
     narrow = right in (BF16, F16) and left == right and is_fast(right)
     return (right, right) if narrow and not p.left.before and not p.right.before else (F32, F32)
@@ -122,6 +127,8 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
     has_column = any(views[name].shape[0] > 1 == views[name].shape[1] for name in post_views)
     interleaved = any(view.shape[0] > 1 and view.order[0] != 0 for view in views.values())
     if (rank == 2 and has_column) or (rank == 3 and interleaved and not p.right.view.blocked):
+        if p.right.view.blocked and not _batched_layout(p.right.view.blocked):
+            return None
         views = {name: _batched(view) for name, view in views.items()}
     shifts = {
         f"{name}_zero_point": view.laid_out((1,), (4,))
@@ -146,10 +153,10 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
         kernel = fast_kernel(gemm)  # brgemm's offsets within a few rows would pass 32 bits
     else:
         kernel = (_prefers_gemm(p) and fast_kernel(gemm)) or fast_kernel(spec)
-    # The gemm kernels run post-ops as a second pass, and round or saturate 8-bit sums.
-    if kernel is None or (
-        not _is_brgemm(kernel) and (p.after or p.right.view.dtype not in (F32, BF16))
-    ):
+    # The gemm kernels run post-ops as a second pass, round or saturate 8-bit sums, and get small
+    # or strided bfloat16 products wrong.
+    trusts_gemm = not p.after and (p.right.view.dtype == F32 or _prefers_gemm(p))
+    if kernel is None or not (_is_brgemm(kernel) or trusts_gemm):
         return None
     may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
     watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * p.is_exact
@@ -163,7 +170,8 @@ def _prefers_gemm(p: Product) -> bool:
     if p.batch or right.blocked or max(m, n) * k < 1 << 14:
         return False
     if right.dtype != F32:
-        return right.dtype == BF16 and min(m, n, k) >= 512 and "amx" not in isa()
+        large = min(m, n, k) >= 512 and left.is_dense and right.is_dense and p.dst.is_dense
+        return right.dtype == BF16 and large and "amx" not in isa()
     # brgemm walks down the columns of b, which is slow out of cache or if the rows collide in it.
     walks_well = right.is_dense and n % 256 > 0 and n * k < 1 << 22
     if 1 in (m, n):
@@ -182,13 +190,13 @@ def _own(view: View) -> View:
 
 
 def _batched(view: View) -> View:
-    batched = view.expand_dims(0)
-    if not view.blocked:
-        return batched
-    return batched._replace(blocked=_batched_layout(view.blocked))
+    return view.expand_dims(0)._replace(blocked=view.blocked and _batched_layout(view.blocked))
 
 
 @lru_cache(256)
-def _batched_layout(desc: Desc) -> Desc:
-    """brgemm wants the outermost stride on the new axis, which a reshape gives only to the last."""
-    return desc.permute_axes((1, 0)).reshape((1, *desc.shape[::-1])).permute_axes((0, 2, 1))
+def _batched_layout(desc: Desc) -> Desc | None:
+    """One of brgemm's own layouts at rank 3. A reshape would not give the strides that it wants."""
+    blocks = desc.tag[2:]
+    tag, batched = f"BA{blocks}", f"aCB{blocks.translate(str.maketrans('ab', 'bc'))}"
+    known = {tag, batched} <= format_tags().keys() and desc == with_tag(desc.shape, desc.dtype, tag)
+    return with_tag((1, *desc.shape), desc.dtype, batched) if known else None

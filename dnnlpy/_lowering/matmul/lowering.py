@@ -1,10 +1,13 @@
 """Matrix products of any layout, batch shape and dtype."""
 
+from functools import partial
+
 from ..._plan.builder import Builder
 from ..._plan.views import View
 from ...algorithms import Link
-from ...dtypes import BYTES, F32
-from ..chains import MUL
+from ...dtypes import BF16, BYTES, F32, S32
+from ..chains import MUL, map_operands
+from ..copying import dense_copy
 from ..elementwise import elementwise
 from . import batches, converting, vectors
 from .kernel import multiply, operand_dtypes
@@ -23,6 +26,8 @@ def matmul(b: Builder, p: Product) -> None:
         elementwise(b, p.dst, b.constant(0), p.after)
         return
     p = _with_scales_last(p.broadcast())
+    if p.dst.dtype != S32:
+        p = p._replace(after=map_operands(p.after, partial(_fusable_if_small, b, p)))
     in_bytes = operand_dtypes(p)[0] in BYTES
     if p.after and p._replace(after=()).is_exact:
         exact = b.temp(p.dst.shape, p.dst.dtype)
@@ -35,6 +40,15 @@ def matmul(b: Builder, p: Product) -> None:
         split_k(b, p, LONGEST_INT32_SUM, _lower)
     else:
         _lower(b, p)
+
+
+def _fusable_if_small(b: Builder, p: Product, view: View) -> View:
+    """A vector or a scalar in float32, so that a post-op can read it."""
+    own = view.unbroadcast()
+    readable = own.dtype in (F32, BF16) and own.is_dense
+    if readable or own.size > max(p.dst.shape) or view.aliases(p.dst):
+        return view
+    return dense_copy(b, own).broadcast_to(view.shape)
 
 
 def _with_scales_last(p: Product) -> Product:
@@ -55,6 +69,7 @@ _REWRITES = (
     batches.fold,
     batches.loop,
     vectors.as_sums,
+    batches.loop_if_k_is_long,
     split_long_axes,
     vectors.transpose,
     vectors.as_two_vectors,

@@ -11,7 +11,7 @@ from ...dtypes import BF16, F32, U8
 from ...reference.formulas import SMALLEST_SCALE, quantize_rows
 from ..chains import ADD, MUL, SUB
 from ..copying import dense_copy
-from ..rows import for_rows
+from ..reducing import for_rows
 from .lowering import matmul
 from .product import Factor, Lower, Product
 
@@ -47,26 +47,26 @@ def int8_matmul(
     b: Builder, p: Product, scales: View, inverse_sums: View, scaled_sums: View
 ) -> None:
     """Post-ops cannot subtract zero_point[row] * sum[column], so the sum is divided out first."""
-    has_vnni = p.right.view.dtype != F32
+    in_bytes = p.right.view.dtype != F32
 
     def body(b: Builder, p: Product) -> None:
         x = p.left.view
         values = b.temp(x.shape, U8)
         zero_points, row_scales = (b.temp((*x.shape[:-1], 1)) for _ in range(2))
         for_rows(b, [values, zero_points, row_scales, x], _quantize_tile, 0.16)
-        if has_vnni:
+        if in_bytes:
             after = [p.after[0], (SUB, zero_points), (MUL, row_scales), *p.after[1:]]
             matmul(b, p._replace(left=Factor(values), after=after))
         else:
             matmul(b, p._replace(left=Factor(values, [(SUB, zero_points), (MUL, row_scales)])))
 
-    columns = [inverse_sums, scaled_sums] if has_vnni else [scales]
+    columns = [inverse_sums, scaled_sums] if in_bytes else [scales]
     _by_rows(b, p._replace(after=[*((MUL, view) for view in columns), *p.after]), body)
 
 
 def _quantize_tile(b: Builder, *views: View) -> None:
     if b.careful or not _with_kernels(b, *views[:3], dense_copy(b, views[3])):
-        b.numpy(_by_numpy, views, "quantize", "oneDNN's max drops NaN")
+        b.numpy(_by_numpy, views, "quantize", "oneDNN drops NaN, or has no kernel")
 
 
 def _with_kernels(b: Builder, *views: View) -> bool:

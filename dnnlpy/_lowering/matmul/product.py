@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._plan.builder import Builder
 from ..._plan.views import View
-from ...arrays import Shape
+from ...arrays import Shape, ceil_div
 from ...dtypes import BYTES, F32, S32, DType
 from ..chains import MUL, Chain, map_operands, operands_of, rebind
 
@@ -100,7 +100,7 @@ class Product(NamedTuple):
         If `shared`, threads share out the parts where that is even enough. Else kernels get them.
         """
         grid = (*self.batch, *self.sizes)
-        tiles = math.prod(-(-size // part) for size, part in zip(grid, chunk))
+        tiles = math.prod(ceil_div(size, part) for size, part in zip(grid, chunk))
         threads = b.threads_for(self.nanoseconds)
         lanes = threads if shared and (tiles % threads == 0 or tiles >= 4 * threads) else 1
         rank = len(self.batch)

@@ -6,7 +6,7 @@ from ..._plan.views import View
 from ...dtypes import F32, FLOATS
 from ..chains import MUL
 from ..elementwise import elementwise
-from ..rows import reduce_rows
+from ..reducing import reduce_rows
 from .product import Factor, Lower, Product
 from .splitting import in_two_steps
 

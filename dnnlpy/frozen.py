@@ -1,0 +1,60 @@
+"""What a pack holds, whichever layer multiplies by it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .arrays import Array, as_array
+from .dtypes import BF16, F32, S8, as_dtype
+from .errors import InvalidArgumentsError, InvalidTypeError
+from .quantized import Quantized
+
+
+class FrozenWeights:
+    """What `pack` returns: a (K, N) matrix, and the dtype in which products with it are taken."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, weights: Array | Quantized) -> None:
+        self._weights = weights
+        self.shape, self.dtype = weights.shape, weights.dtype
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        raise InvalidTypeError("a pack is not an array: use dn.matmul(x, pack), or pack.weights")
+
+    @property
+    def weights(self) -> Array | Quantized:
+        """The plain matrix: an array, or a Quantized for an int8 pack."""
+        return self._weights
+
+
+def frozen_form(
+    weights: Any,
+    dtype: Any,
+    quantize: Callable[..., Quantized],
+    dequantize: Callable[..., Array],
+    astype: Callable[..., Array],
+) -> Array | Quantized:
+    """The checked arguments of `pack` as the matrix that it holds."""
+    dtype = F32 if dtype is None else as_dtype(dtype)
+    if dtype not in (F32, BF16, S8):
+        raise InvalidTypeError(f"pack: dtype is float32, bfloat16 or int8, not {dtype}")
+    if isinstance(weights, FrozenWeights):
+        weights = weights.weights
+    if not isinstance(weights, Quantized):
+        weights = as_array(weights, "pack: weights")
+    if len(weights.shape) != 2 or weights.dtype.kind == "c":
+        raise InvalidArgumentsError(
+            f"pack: weights must be a real (K, N) matrix, not {weights.dtype} {weights.shape}"
+        )
+    if isinstance(weights, Quantized):
+        if dtype == weights.dtype and weights.axis != 0 and not weights.zero_point.any():
+            return weights
+        weights = dequantize(weights)
+    if dtype == S8:
+        try:
+            return quantize(weights, S8, axis=1)
+        except InvalidArgumentsError:
+            raise InvalidArgumentsError(
+                "pack: weights hold NaN or infinity, as int8 cannot"
+            ) from None
+    return weights if weights.dtype == dtype else astype(weights, dtype)
