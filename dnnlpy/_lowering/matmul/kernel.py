@@ -159,7 +159,8 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
     if kernel is None or not (_is_brgemm(kernel) or trusts_gemm):
         return None
     may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
-    watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * p.is_exact
+    may_round = p.is_exact and p.right.view.dtype == S8  # widened sums are short enough to be exact
+    watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * may_round
     return kernel, list(views.values()), watch
 
 
