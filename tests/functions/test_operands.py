@@ -196,3 +196,8 @@ def test_memmaps_and_dlpack_objects_as_out(tmp_path, randn):
 def test_the_class_is_made_as_pack_makes_it():
     weights = np.ones((2, 2), np.int8)
     assert (np.float32([[1, 1]]) @ dn.Packed(weights)).tolist() == [[2, 2]]
+
+
+def test_a_transposed_narrow_matrix_broadcasts_over_three_batch_axes(randn):
+    a, b = randn(9, 7, dtype=np.float16).T, randn(2, 3, 2, 9, 4).transpose(2, 1, 0, 3, 4)
+    dn.testing.assert_close(dn.matmul(a, b), dn.reference.matmul(a, b))

@@ -51,7 +51,8 @@ def convert(b: Builder, p: Product, lower: Lower, strict: bool = False) -> bool:
         b.note("widened, because oneDNN has no fast and exact kernel for these operands here")
     part = factor.map(lambda view: view.laid_out(shape, view.strides))
     down, across = map(abs, part.view.strides[-2:])
-    if dtype == F32 and 0 < down < across and not strict:  # its conversion stays a linear pass
+    # Left transposed, the conversion is a linear pass. Batch axes merge more surely row-major.
+    if dtype == F32 and 0 < down < across and not strict and len(p.batch) < 2:
         dense = b.temp((*shape[:-2], *matrix[::-1])).mT
     else:
         dense = b.temp(shape, dtype)
