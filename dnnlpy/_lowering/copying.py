@@ -120,7 +120,7 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
         if view.dtype not in FLOATS + INTEGERS and dst.dtype != src.dtype:
             return f"oneDNN has no fast conversion for {label(view.dtype)}"
         if not view.is_describable:
-            return "oneDNN takes no negative, overlapping or fractional strides"
+            return "oneDNN takes no unaligned data, and no negative or overlapping strides"
     if (dst.dtype == F16) != (src.dtype == F16) and not _converts_halves():
         return "oneDNN has no float16 conversion on this CPU"
     if careful and _may_lose_nan(dst, src):

@@ -79,7 +79,7 @@ def _in_one_narrow_kernel(b: Builder, views: list[View], chain: Chain) -> bool:
     if (
         views[0].ndim > 2
         or len(chain) > 1
-        or not all(form_of(v) and v.dtype in FLOATS for v in views)
+        or not all(form_of(v) and v.aligned and v.dtype in FLOATS for v in views)
     ):
         return False
     dst, src, *operands = _as_matrices(views)

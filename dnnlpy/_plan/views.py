@@ -38,10 +38,11 @@ class View(NamedTuple):
     strides: Shape  # in bytes, as NumPy's
     dtype: DType
     blocked: Desc | None = None  # if set, this gives the layout, and the strides mean nothing
+    aligned: bool = True  # to its element size; if not, oneDNN's compiled loops can crash
 
     @classmethod
     def of(cls, array: Array, slot: int) -> "View":
-        return cls(slot, 0, array.shape, array.strides, array.dtype)
+        return cls(slot, 0, array.shape, array.strides, array.dtype, None, array.flags.aligned)
 
     @classmethod
     def dense(cls, slot: int, shape: Shape, dtype: DType, offset: int = 0) -> "View":
@@ -57,20 +58,21 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """Row-major, without gaps."""
+        """Row-major, without gaps, and aligned."""
         wanted = dense_strides(self.shape, self.dtype.itemsize)
-        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted))
+        gapless = all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted))
+        return gapless and self.aligned
 
     @property
     def is_describable(self) -> bool:
-        """Whether oneDNN takes these strides: whole elements, forward, and not overlapping."""
+        """Whether oneDNN takes it: whole, aligned elements, forward and not overlapping."""
         reach = itemsize = self.dtype.itemsize
         for stride, size in sorted(zip(self.strides, self.shape)):
             if size > 1 and stride:
                 if stride < reach or stride % itemsize:
                     return False
                 reach = stride * size
-        return True
+        return self.aligned
 
     @property
     def order(self) -> Shape:
@@ -94,10 +96,12 @@ class View(NamedTuple):
         return self.at(other.slot, other.offset) == other
 
     def at(self, slot: int, offset: int) -> "View":
-        return View(slot, offset, self.shape, self.strides, self.dtype, self.blocked)
+        return View(slot, offset, self.shape, self.strides, self.dtype, self.blocked, self.aligned)
 
     def laid_out(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
-        return View(self.slot, self.offset, tuple(shape), tuple(strides), self.dtype)
+        return View(
+            self.slot, self.offset, tuple(shape), tuple(strides), self.dtype, None, self.aligned
+        )
 
     def broadcast_to(self, shape: Shape) -> "View":
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]

@@ -100,14 +100,14 @@ def apply(op: Operation, operands: Sequence[Any], out: Any = None) -> Array:
             if isinstance(x, Deferred):
                 return x.record(op, operands, out)
             return _apply_to_foreign(op, operands, out)
-        signature += (x.shape, x.strides, x.dtype)
+        signature += (x.shape, x.strides, x.dtype, x.flags.aligned)
     target, relations = None, []
     if out is not None:
         if isinstance(out, Deferred):
             return out.record(op, operands, out)
         target = as_output(out, f"{op.name}: out")
         relations = [relation(target, x) for x in operands]
-        signature += (target.shape, target.strides, target.dtype, *relations)
+        signature += (target.shape, target.strides, target.dtype, target.flags.aligned, *relations)
     key = tuple(signature)
     call = _cached(key)
     if call is None:
@@ -136,7 +136,7 @@ def _apply_to_foreign(op: Operation, operands: Sequence[Any], out: Any) -> Array
 def single(op: Operation, x: Any, out: Any) -> Array:
     """`apply` to one operand. Small cached calls take the fewest steps that Python allows."""
     if type(x) is ndarray and out is None:
-        call = _cached((op, x.shape, x.strides, x.dtype))
+        call = _cached((op, x.shape, x.strides, x.dtype, x.flags.aligned))
         if call is not None and call.small and not LISTENERS:
             call.hits += 1
             result = call.new_result()
@@ -150,7 +150,19 @@ def single(op: Operation, x: Any, out: Any) -> Array:
 
 def pair(op: Operation, a: Array, b: Array) -> Array:
     """As `single`, for two exact ndarrays and no `out`."""
-    call = _cached((op, a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype))
+    call = _cached(
+        (
+            op,
+            a.shape,
+            a.strides,
+            a.dtype,
+            a.flags.aligned,
+            b.shape,
+            b.strides,
+            b.dtype,
+            b.flags.aligned,
+        )
+    )
     if call is None or not call.small or LISTENERS:
         return apply(op, (a, b))
     call.hits += 1

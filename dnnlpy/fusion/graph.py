@@ -35,8 +35,10 @@ class Layout:
 
 
 @lru_cache(4096)
-def layout(shape: Shape, strides: Shape, dtype: DType, offset: int = 0) -> Layout:
-    return Layout(View(0, offset, shape, strides, dtype))
+def layout(
+    shape: Shape, strides: Shape, dtype: DType, aligned: bool = True, offset: int = 0
+) -> Layout:
+    return Layout(View(0, offset, shape, strides, dtype, None, aligned))
 
 
 @lru_cache(4096, typed=True)
@@ -54,7 +56,7 @@ def viewed(source: Layout, method: str, *arguments: Any) -> Layout | None:
     else:
         view = getattr(phantom, method)(*arguments)
     offset = address_of(view) - PHANTOM_BASE if view.size else 0
-    return layout(view.shape, view.strides, view.dtype, offset)
+    return layout(view.shape, view.strides, view.dtype, True, offset)
 
 
 class Signature:

@@ -100,7 +100,10 @@ class Trace:
             array = array.copy("K")
         elif mutable:
             self.guard.watch(array)
-        found = ~len(self.inputs), layout(array.shape, array.strides, array.dtype)
+        found = (
+            ~len(self.inputs),
+            layout(array.shape, array.strides, array.dtype, array.flags.aligned),
+        )
         self.inputs.append(array)
         if not copied:
             self.known[id(array)] = found

@@ -218,12 +218,12 @@ class Primitive:
         arrays, signature = [], []
         for name, value in operands.items():
             if type(value) is Memory:
-                signature += [name, value.desc]
+                signature += [name, value.desc, value._array.flags.aligned]
                 value = value._array
             else:
                 if type(value) is not np.ndarray or name in self._parameters:
                     value = self._as_array(name, value)
-                signature += [name, value.shape, value.strides, value.dtype]
+                signature += [name, value.shape, value.strides, value.dtype, value.flags.aligned]
             arrays.append(value)
         relations = []
         if out is not None:
@@ -308,7 +308,7 @@ class Primitive:
         return routine, partial(Memory, wrapped) if wrapped else allocator(dst)
 
     def _view(self, name: str, value: Any, array: Array, slot: int) -> View:
-        view = view_of(value.desc, slot) if type(value) is Memory else View.of(array, slot)
+        view = value._view(slot) if type(value) is Memory else View.of(array, slot)
         name = "dst" if name == "previous" else name
         if name not in self._descs:
             check_dtype(view.dtype, f"{self._name}: {name}", numbers=True)

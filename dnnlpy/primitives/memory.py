@@ -51,6 +51,8 @@ class Memory:
             needed = span(desc._desc) if is_plain(desc) else desc.nbytes
             if raw.size < needed:
                 raise InvalidArgumentsError(f"{desc!r} needs {needed} bytes; buffer has {raw.size}")
+            if desc.blocks and address_of(raw) % desc.dtype.itemsize:
+                raise InvalidArgumentsError(f"buffer is not aligned to the elements of {desc!r}")
         self._desc, self._raw, self._array = desc, raw, raw
         if is_plain(desc):
             view = view_of(desc, 0)
@@ -67,7 +69,9 @@ class Memory:
             packed = cls(MemoryDesc(array.shape, array.dtype))
             _copying(view_of(packed.desc, 1), view).run((packed._array, array))
             return packed
-        if not array.dtype.isnative or (array.size and not view.is_describable):
+        if not array.dtype.isnative or (
+            array.size and not view._replace(aligned=True).is_describable
+        ):
             raise InvalidArgumentsError(
                 f"oneDNN cannot share an array of {array.dtype} with strides {array.strides}: it "
                 "takes no swapped bytes, or negative, overlapping or interleaved strides. Pass a "
@@ -76,6 +80,9 @@ class Memory:
         strides = [max(stride, 0) // array.itemsize for stride in array.strides]
         desc = MemoryDesc(array.shape, array.dtype, strides=strides)
         return cls(desc, np.asarray(Borrowed(array, span(desc._desc))))
+
+    def _view(self, slot: int) -> View:
+        return view_of(self._desc, slot)._replace(aligned=self._array.flags.aligned)
 
     @property
     def desc(self) -> MemoryDesc:
@@ -99,7 +106,7 @@ class Memory:
             raise InvalidArgumentsError(f"reorder keeps the shape: {self._desc!r} to {desc!r}")
         result = Memory(desc)
         check_writable(view_of(desc, 1), "reorder: desc")
-        _copying(view_of(desc, 1), view_of(self._desc, 2)).run((result._array, self._array))
+        _copying(view_of(desc, 1), self._view(2)).run((result._array, self._array))
         return result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

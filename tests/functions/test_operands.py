@@ -198,6 +198,25 @@ def test_the_class_is_made_as_pack_makes_it():
     assert (np.float32([[1, 1]]) @ dn.Packed(weights)).tolist() == [[2, 2]]
 
 
-def test_a_transposed_narrow_matrix_broadcasts_over_three_batch_axes(randn):
-    a, b = randn(9, 7, dtype=np.float16).T, randn(2, 3, 2, 9, 4).transpose(2, 1, 0, 3, 4)
-    dn.testing.assert_close(dn.matmul(a, b), dn.reference.matmul(a, b))
+def test_a_transposed_matrix_that_is_widened_broadcasts_over_three_batch_axes():
+    a, b = np.ones((9, 7), np.uint8).T, np.ones((2, 3, 2, 9, 4), np.uint8)
+    out = np.empty((2, 3, 2, 7, 4), np.int32).swapaxes(0, 2)
+    assert (dn.matmul(a, b, out=out) == 9).all()
+
+
+@pytest.mark.parametrize("interface", ["function", "fused", "object"])
+def test_unaligned_arrays_never_reach_onednn(interface):
+    def unaligned(*shape):
+        array = np.ndarray(shape, np.float32, bytearray(4 * np.prod(shape) + 1), 1)
+        array[...] = 1
+        return array
+
+    a, b, out = unaligned(8, 33_000), unaligned(33_000, 8), unaligned(8, 8)
+    call = {
+        "function": lambda: dn.matmul(a, b, out=out),
+        "fused": lambda: dn.fuse(np.matmul)(a, b),
+        "object": lambda: dn.Matmul(*(dn.MemoryDesc(x.shape) for x in (a, b)))(a, b, out=out),
+    }[interface]
+    with dn.threads(3):
+        assert "unaligned" in dn.explain(call)
+        assert (call() == 33_000).all()

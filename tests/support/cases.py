@@ -95,7 +95,7 @@ class Case:
 
     def _embed(self, values, describable):
         ndim, itemsize = values.ndim, values.itemsize
-        odd = ("reversed", "swapped", "unaligned") * (not describable)
+        odd = ("unaligned",) if describable else ("reversed", "swapped", "unaligned")
         how = self.pick("dense", "dense", "dense", "permuted", "flipped", "padded", "stepped", *odd)
         order = list(range(ndim))
         if how == "flipped" and ndim > 1:
