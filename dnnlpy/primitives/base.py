@@ -21,7 +21,7 @@ from ..arrays import Array, Shape, as_array, as_output, check_dtype
 from ..attributes import Attr, Granularity, values_shape
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from .desc import MemoryDesc, show
-from .memory import Memory, is_plain, view_of
+from .memory import Memory, is_plain, row_major, view_of
 from .operands import (
     as_parameter,
     checked_operand,
@@ -87,7 +87,7 @@ class Primitive:
         check_writable(view_of(self._static("dst"), 1), f"{self._name}: dst")
 
     def _choose_layout(self, name: str) -> MemoryDesc:
-        return MemoryDesc(self._descs[name].shape, self._descs[name].dtype)
+        return row_major(self._descs[name].shape, self._descs[name].dtype)
 
     def _check_all(self, shapes: dict[str, Shape]) -> None:
         self._check(shapes)

@@ -169,6 +169,8 @@ class Matmul(Primitive):
         if any(mask not in (0, 1 << dst.ndim - 1) and not groups for _, mask, groups in masks):
             return None  # oneDNN accepts these, and misreads them
         names = ["src", "weights", *(name for name, *_ in masks)]
+        if any(views[n].dtype in NIBBLES and views[n].shape[-1] % 2 for n in names):
+            return None  # rows that end in half a byte have no dense layout
         dense = {n: views[n] if views[n].blocked else _stored_densely(views[n]) for n in names}
         dense["dst"] = View.dense(0, dst.shape, F32)
         product = Product(dst, Factor(views["src"]), Factor(views["weights"]))

@@ -10,9 +10,9 @@ from .._lowering.copying import copy
 from .._plan.blocked import read_blocked, span
 from .._plan.buffers import Borrowed, allocate
 from .._plan.routines import Routine, cached
-from .._plan.views import View
-from ..arrays import Array, as_array
-from ..dtypes import NIBBLES, S8, U8
+from .._plan.views import View, dense_strides
+from ..arrays import Array, Shape, as_array
+from ..dtypes import NIBBLES, S8, U8, DType
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from .desc import MemoryDesc
 
@@ -20,6 +20,13 @@ from .desc import MemoryDesc
 def is_plain(desc: MemoryDesc) -> bool:
     """Whether an ndarray can have this layout."""
     return not desc.blocks and desc.dtype not in NIBBLES
+
+
+def row_major(shape: Shape, dtype: DType) -> MemoryDesc:
+    """The plain layout. oneDNN wants 4-bit rows to start on a byte, so odd ones are padded."""
+    if dtype in NIBBLES and shape[-1] % 2:
+        return MemoryDesc(shape, dtype, strides=dense_strides((*shape[:-1], shape[-1] + 1), 1))
+    return MemoryDesc(shape, dtype)
 
 
 def view_of(desc: MemoryDesc, slot: int) -> View:
@@ -66,7 +73,7 @@ class Memory:
         array = array if array.ndim else array.reshape(1)
         view = View.of(array, 2)
         if array.dtype in NIBBLES:
-            packed = cls(MemoryDesc(array.shape, array.dtype))
+            packed = cls(row_major(array.shape, array.dtype))
             _copying(view_of(packed.desc, 1), view).run((packed._array, array))
             return packed
         if not array.dtype.isnative or (

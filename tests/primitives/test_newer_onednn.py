@@ -81,6 +81,16 @@ def test_weight_decompression(randn, tag, dtype, shifted, granularity, shape):
 
 
 @newer
+@pytest.mark.parametrize("shape", [(6, 3), (5, 1), (64, 33)])
+def test_int4_weights_with_odd_rows(randn, shape):
+    x, w = randn(5, shape[0]), whole(shape, "s4")
+    weights = Memory.from_numpy(w)
+    for desc in (weights.desc, MemoryDesc(shape, "s4", "any")):
+        for operand in (w, weights):
+            assert_close(Matmul(MemoryDesc(x.shape), desc)(x, operand), x @ w.astype(float))
+
+
+@newer
 def test_grouped_scales_on_int8_operands(randn):
     x, w, scale = whole((5, 64), "u8"), whole((64, 48), "s8"), randn(2, 48)
     result = FEATURES["grouped scales"]()(x, w, weights_scale=scale)
