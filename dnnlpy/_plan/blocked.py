@@ -59,14 +59,14 @@ def same_offsets(first: Desc, second: Desc) -> bool:
     """Whether two layouts of one size place their elements alike, in row-major order."""
     if any(axis >= desc.ndim for desc in (first, second) for axis, _ in desc.blocks):
         return False
+    if 0 in first.shape:
+        return True
     # An offset is a sum of one term for each axis, so it is enough to walk along each axis.
     walks = [
         np.arange(min(size, 4096)) * step
         for desc in (first, second)
         for size, step in zip(desc.shape, dense_strides(desc.shape, 1))
     ]
-    if 0 in first.shape:
-        return True
     flat = np.concatenate(walks)
     ours, theirs = (offset_of(d, np.unravel_index(flat, d.shape)) for d in (first, second))
     return np.array_equal(ours, theirs)

@@ -1,6 +1,5 @@
 """The matmul operation: its shapes, its dtypes and its ways to the lowering."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from .._lowering.matmul.product import Factor, Product
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, broadcast_shapes
 from ..algorithms import FINITE_OR_NAN, Link, with_operands
-from ..arrays import Array, Shape
+from ..arrays import Array, Shape, ceil_div
 from ..dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S8, S32, DType, float_result
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from ..reference import formulas
@@ -149,7 +148,7 @@ def _numpy_matmul(a: Array, b: Array, dtype: DType) -> Array:
     for x, axis, result_axis in ((a, -2, -2 if b.ndim > 1 else -1), (b, -1, -1)):
         if x.size > 2 * _NUMPY_BLOCK and x.ndim > 1 and x.dtype != dtype and x.shape[axis] > 1:
             (step,) = chunk_for((x.shape[axis],), _NUMPY_BLOCK * x.shape[axis] // x.size)
-            blocks = np.array_split(x, math.ceil(x.shape[axis] / step), axis)
+            blocks = np.array_split(x, ceil_div(x.shape[axis], step), axis)
             pairs = [(block, b) if axis == -2 else (a, block) for block in blocks]
             parts = [_numpy_matmul(left, right, dtype) for left, right in pairs]
             return np.concatenate(parts, result_axis)

@@ -36,7 +36,9 @@ def transpose(b: Builder, p: Product, lower: Lower) -> bool:
         lower(b, p.transposed())
     elif few_rows or few_columns:
         in_two_steps(b, p.transposed(), 0, lower)
-    return few_rows or few_columns or _is_flipped(p.dst)
+    else:
+        return False
+    return True
 
 
 def as_two_vectors(b: Builder, p: Product, lower: Lower) -> bool:
