@@ -83,9 +83,7 @@ def agree(case, name, arguments, operands, out, atol=2e-5, **keywords):
     assert actual.dtype == primitive.dst_desc.dtype
     if actual.dtype.kind in "iu":  # a value near a tie may round either way
         smooth = name != "Matmul" or primitive.attr.post_ops or primitive.attr.scales
-        dn.testing.assert_close(
-            actual, expected, atol=max(1, atol * bool(primitive.attr.scales)) * bool(smooth)
-        )
+        dn.testing.assert_close(actual, expected, atol=int(bool(smooth)))
     else:
         check_close(actual, expected, atol)
 
