@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from cases import UNARY
 
 import dnnlpy as dn
 from dnnlpy.testing import assert_close
@@ -131,34 +132,7 @@ def test_cliffs_of_other_dtypes_avoid_reference_kernels(randn):
 
 
 @pytest.mark.parametrize("scale", [0, 1, 10])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "abs",
-        "elu",
-        "exp",
-        "gelu",
-        "hardsigmoid",
-        "hardswish",
-        "leaky_relu",
-        "log",
-        "log_sigmoid",
-        "mish",
-        "negative",
-        "reciprocal",
-        "relu",
-        "round",
-        "sigmoid",
-        "silu",
-        "softplus",
-        "sqrt",
-        "square",
-        "tanh",
-        "softmax",
-        "log_softmax",
-        "layer_norm",
-    ],
-)
+@pytest.mark.parametrize("name", [*UNARY, "softmax", "log_softmax", "layer_norm"])
 def test_ordinary_data_needs_no_careful_plan(name, scale, randn):
     x = scale * randn(200, 200)
     x = abs(x) + 1 if name in ("log", "sqrt") else x

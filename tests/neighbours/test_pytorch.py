@@ -1,10 +1,8 @@
 """Sharing a process and tensors with PyTorch, and agreeing with its values."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
+from processes import python
 
 import dnnlpy as dn
 from dnnlpy.testing import assert_close
@@ -38,9 +36,7 @@ def test_either_import_order(order):
     script = TOGETHER.format(
         ", ".join(["dnnlpy", "torch", "scipy.linalg", "sklearn.cluster"][::order])
     )
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, timeout=300
-    )
+    done = python("-c", script, env={"OPENBLAS_NUM_THREADS": "2"}, timeout=300)
     assert done.returncode == 0, done.stderr
 
 

@@ -1,8 +1,5 @@
 import io
-import os
 import pickle
-import subprocess
-import sys
 
 import pytest
 
@@ -22,21 +19,3 @@ class PublicUnpickler(pickle.Unpickler):
 def repickle():
     """A pickle's round trip, which fails if the pickle holds a private name of dnnlpy."""
     return lambda value: PublicUnpickler(io.BytesIO(pickle.dumps(value))).load()
-
-
-@pytest.fixture
-def python():
-    """Run code in a new interpreter with more environment variables, and give what it printed."""
-
-    def run(code, **environment):
-        done = subprocess.run(
-            [sys.executable, "-c", f"import numpy as np, dnnlpy as dn\n{code}"],
-            env={**os.environ, **environment},
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return run

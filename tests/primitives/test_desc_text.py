@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from processes import output_of
 
 import dnnlpy as dn
 from dnnlpy import MemoryDesc
@@ -74,22 +75,22 @@ def test_parse_refuses(text, shape, cause):
         MemoryDesc.parse(text, shape)
 
 
-def test_parse_and_tag_round_trip_the_librarys_own_output(python):
+def test_parse_and_tag_round_trip_the_librarys_own_output():
     layouts = [{"tag": t} for t in ("nhwc", "chwn", "nChw8c", "nChw16c", "OIhw4i16o4i", "Ohwi8o")]
     cases = [
         (shape, layout) for shape in (SHAPE, (2, 20, 1, 4), (1, 8, 1, 1)) for layout in layouts
     ]
     cases.append((SHAPE, {"strides": (640, 32, 8, 2)}))
     # Straight to the kernel, as the objects would merge axes before oneDNN saw them.
-    printed = python(
+    printed = output_of(
         f"""
 from dnnlpy._ffi.kernels import Kernel, Spec
 for shape, layout in {cases}:
     src, dst = dn.MemoryDesc(shape, "f32"), dn.MemoryDesc(shape, "s8", **layout)
     Kernel(Spec("reorder", (("src", src._desc), ("dst", dst._desc)))).compile()
 """,
-        ONEDNN_VERBOSE="2",
-        ONEDNN_PRIMITIVE_CACHE_CAPACITY="0",  # a hit would print an equal, earlier descriptor
+        # A cache hit would print an equal, earlier descriptor.
+        env={"ONEDNN_VERBOSE": "2", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"},
     )
     found = re.findall(r"create:cache.* (dst[_:][^,]+),.*,(\d+(?:x\d+)+),", printed)
     assert len(found) == len(cases), printed
@@ -99,9 +100,9 @@ for shape, layout in {cases}:
         assert MemoryDesc.parse(text, sizes) == md
 
 
-def test_parse_reads_an_executed_matmul(python):
+def test_parse_reads_an_executed_matmul():
     code = "dn.matmul(np.ones((64, 48), 'f'), np.ones((48, 80), 'f'))"
-    line = re.search(r"exec,cpu,matmul.*", python(code, ONEDNN_VERBOSE="1"))[0]
+    line = re.search(r"exec,cpu,matmul.*", output_of(code, env={"ONEDNN_VERBOSE": "1"}))[0]
     texts = re.findall(r"(?:src|wei)[_:]f32[^ ,]*", line)
     shapes = re.search(r",([\dx]+):([\dx]+)[:,]", line).groups()
     found = [MemoryDesc.parse(text, shape) for text, shape in zip(texts, shapes)]

@@ -6,6 +6,7 @@ Sharing one primitive between threads is in test_contract.py.
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from processes import output_of
 
 import dnnlpy as dn
 from dnnlpy import Attr, Memory, MemoryDesc, post, reference
@@ -132,13 +133,13 @@ def test_a_strided_dst_with_a_zero_point():
 
 
 @pytest.mark.parametrize("limit", [{"OMP_THREAD_LIMIT": "1"}, {"OMP_DYNAMIC": "true"}], ids=str)
-def test_fewer_threads_than_planned(python, limit):
+def test_fewer_threads_than_planned(limit):
     code = """
 x, w, out = (np.ones(shape, "f") for shape in [(200, 300), (300, 260), (200, 260)])
 dn.Matmul(dn.MemoryDesc(x.shape, "f32"), dn.MemoryDesc(w.shape, "f32"))(x, w, out=out)
 print(out.min(), out.max())
 """
-    assert python(code, OMP_NUM_THREADS="8", **limit).split() == ["300.0", "300.0"]
+    assert output_of(code, env={"OMP_NUM_THREADS": "8", **limit}).split() == ["300.0", "300.0"]
 
 
 def describe(*arrays):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from processes import output_of
 
 import dnnlpy as dn
 from dnnlpy import Attr, Matmul, Memory, MemoryDesc, PerAxis, PerTensor, post
@@ -99,7 +100,7 @@ def test_a_runtime_dst_keeps_its_tag(randn):
     assert mm(randn(2, 3), randn(3, 4)).flags.f_contiguous
 
 
-def test_an_axis_beyond_int32_does_not_crash(python):
+def test_an_axis_beyond_int32_does_not_crash():
     code = """
 for m, k, tag in [(2**32, 1, "ab"), (1, 2**32, "ab"), (4, 2**32, "any")]:
     try:
@@ -108,7 +109,7 @@ for m, k, tag in [(2**32, 1, "ab"), (1, 2**32, "ab"), (4, 2**32, "any")]:
         pass
 print("alive")
 """
-    assert python(code).strip() == "alive"
+    assert output_of(code) == "alive"
 
 
 def test_attr_is_an_immutable_value(repickle):

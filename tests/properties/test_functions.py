@@ -11,6 +11,7 @@ from cases import (
     S32,
     SPECIALS,
     U8,
+    UNARY,
     check_close,
     property_test,
 )
@@ -18,28 +19,6 @@ from cases import (
 import dnnlpy as dn
 from dnnlpy import reference
 
-UNARY = [
-    "relu",
-    "abs",
-    "elu",
-    "exp",
-    "gelu",
-    "hardsigmoid",
-    "hardswish",
-    "leaky_relu",
-    "log",
-    "log_sigmoid",
-    "mish",
-    "negative",
-    "reciprocal",
-    "round",
-    "sigmoid",
-    "silu",
-    "softplus",
-    "sqrt",
-    "square",
-    "tanh",
-]
 BINARY = [
     "add",
     "subtract",

@@ -17,6 +17,28 @@ FLOATS = (F32, F32, F32, BF16, F16)
 NOT_FINITE = (np.nan, np.inf, -np.inf)
 SPECIALS = (*NOT_FINITE, 0.0, -0.0, 1e-40, -1e-40, 1e30, -1e30, 3e38, 89.0, -104.0, 1.0)
 SIZES = (1, 2, 3, 1, 4, 5, 7, 8, 15, 16, 17, 31, 33, 64, 65, 130, 257, 1030, 5000)
+UNARY = [
+    "relu",
+    "abs",
+    "elu",
+    "exp",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
+    "log",
+    "log_sigmoid",
+    "mish",
+    "negative",
+    "reciprocal",
+    "round",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "sqrt",
+    "square",
+    "tanh",
+]
 GUARD = 0xFF  # as a float, NaN: a kernel that reads a gap shows it
 
 
