@@ -68,7 +68,7 @@ class Borrowed:
 
 
 def frozen(array: Array) -> Array:
-    """A view that fusion need not guard, of an array that its caller will not write again."""
+    """A view that fusion need not copy, of an array that its caller will not write again."""
     raw = np.asarray(Borrowed(array, array.nbytes, frozen=True))
     return np.ndarray(array.shape, array.dtype, raw, strides=array.strides)
 

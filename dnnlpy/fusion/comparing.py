@@ -11,11 +11,12 @@ from .._plan.views import View
 from ..arrays import Array
 from ..dtypes import BYTES
 from ..testing import assert_close
-from .fuse import traced
+from .fuse import FIRST_SURVEY, run_traced, survey
 from .fusing import Step, fuse_steps, plain_steps
 from .graph import Graph, Layout, Root
-from .guard import Guard
+from .lazy import Lazy
 from .running import step_routine
+from .trace import Trace
 
 
 class StepCheck(NamedTuple):
@@ -71,7 +72,8 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
         def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
             return _step_by_step(graph, inputs, steps_of(graph), do)
 
-        return traced(evaluate, Guard(thorough=True), function, args, kwargs)
+        reach = survey(function, args, kwargs, FIRST_SURVEY)
+        return run_traced(Trace(evaluate, reach, Lazy), function, args, kwargs)
 
     return Comparison(run(fuse_steps, checked), run(plain_steps, by_reference), checks)
 

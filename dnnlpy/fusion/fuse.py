@@ -1,20 +1,19 @@
 """The `fuse` decorator."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from ..errors import Error, InvalidTypeError
-from .guard import Guard, writes_elements
 from .lazy import Lazy
+from .reach import Reach, reach_of
 from .running import evaluate
-from .trace import Evaluate, Trace, unwrap
+from .trace import ARRAY_TYPES, COPY_UP_TO, Trace, unwrap
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_SWITCHES = (bool, str, type(None))
-_MOST_SWITCHES = 64
+FIRST_SURVEY = 2000  # objects; what the body's large operands are is not yet known
 
 
 def fuse(function: Callable[P, R]) -> Callable[P, R]:
@@ -26,46 +25,47 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(function):
         raise InvalidTypeError(f"fuse takes a function, not {function!r}")
-    suspect = hasattr(function, "__code__") and writes_elements(function.__code__)
-    # The flags with which a thorough guard has seen the body leave its operands alone.
-    cleared: set[tuple[Any, ...]] = set()
+    last_worth, too_few = FIRST_SURVEY, 0
 
     @functools.wraps(function)
     def fused(*args: P.args, **kwargs: P.kwargs) -> R:
-        nonlocal suspect
-        switches: list[Any] = [*kwargs]
+        nonlocal last_worth, too_few
+        worth = last_worth
         for value in (*args, *kwargs.values()):
             if type(value) is Lazy and value.trace.is_open:
-                return _call(value.trace, function, args, kwargs)
-            if type(value) in _SWITCHES:
-                switches.append(value)
-        guard = Guard(thorough=suspect or tuple(switches) not in cleared)
+                return _call(value.trace.wrap, function, args, kwargs)
+            if isinstance(value, ARRAY_TYPES) and value.nbytes > COPY_UP_TO:
+                worth = max(worth, _worth([value.nbytes]))
+        reach = None
+        if worth > too_few and (reach := survey(function, args, kwargs, worth)) is None:
+            too_few = worth
+        trace = Trace(evaluate, reach, Lazy)
         try:
-            result = traced(evaluate, guard, function, args, kwargs)
+            return run_traced(trace, function, args, kwargs)
         finally:
-            suspect |= guard.tripped
-        if guard.thorough and len(cleared) < _MOST_SWITCHES:
-            cleared.add(tuple(switches))
-        return result
+            last_worth = _worth(trace.large_operands)
 
     return fused
 
 
-def _call(trace: Trace, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    return function(*map(trace.wrap, args), **{name: trace.wrap(v) for name, v in kwargs.items()})
+def _worth(large_operands: Iterable[int]) -> int:
+    """How many objects a survey can visit in the time that fusing these operands saves."""
+    return sum([64 + nbytes // 8192 for nbytes in large_operands])
 
 
-def traced(
-    evaluate: Evaluate,
-    guard: Guard,
-    function: Callable[..., Any],
-    args: Any,
-    kwargs: dict[str, Any],
-) -> Any:
-    """Call `function` on lazy values, with `evaluate` to run each graph that it records."""
-    trace = Trace(evaluate, guard, Lazy)
+def survey(function: Callable[..., Any], args: Any, kwargs: Any, most_objects: int) -> Reach | None:
+    unwrapped = [value for value in (*args, *kwargs.values()) if type(value) not in ARRAY_TYPES]
+    return reach_of([function, *unwrapped], most_objects)
+
+
+def _call(wrap: Callable[[Any], Any], function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*map(wrap, args), **{name: wrap(value) for name, value in kwargs.items()})
+
+
+def run_traced(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call `function` on lazy values, and run what it records."""
     try:
-        result = _call(trace, function, args, kwargs)
+        result = _call(trace.wrap_argument, function, args, kwargs)
         trace.flush()
     except Exception:
         with suppress(Error):  # the body may have stored values that outlive it

@@ -78,7 +78,7 @@ class Lazy(Recorded):
     def _view(self, method: str, *arguments: Any) -> Any:
         with self.trace.lock:
             if type(self.state) is not Layout:
-                return self.trace.wrap(getattr(self.state, method)(*unwrap(arguments)))
+                return self.trace.wrap(getattr(self.state, method)(*unwrap(arguments)), self.era)
             try:
                 place = viewed(self.state, method, *arguments)
             except TypeError:  # a list or an array, which cannot be a key
@@ -125,7 +125,7 @@ class Lazy(Recorded):
         basic = all(type(bound) is int or bound is None or bound is Ellipsis for bound in bounds)
         with self.trace.lock:
             if basic and type(self.state) is not Layout:
-                return self.trace.wrap(self.state[index])
+                return self.trace.wrap(self.state[index], self.era)
             if basic and sum(type(item) is int for item in items) < self.ndim:
                 return self._view("index", *parts)
         return self.trace.by_numpy("indexing", operator.getitem, self, index)
@@ -163,7 +163,7 @@ class Lazy(Recorded):
         return self.trace.by_numpy(name, getattr, self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.asarray, (self.compute(),)
+        return np.asarray, (self.release(),)
 
 
 def _hashable(argument: Any) -> Any:

@@ -18,20 +18,24 @@ from ..errors import InvalidArgumentsError
 from ..functions.dispatch import Deferred, apply
 from ..functions.operations import Operation
 from .graph import Graph, Layout, Node, layout, signature
-from .guard import COPY_UP_TO, Guard, can_change
+from .reach import Reach, can_change
 
 Evaluate = Callable[[Graph, Sequence[Array]], Sequence[Array]]
 _new = object.__new__
+COPY_UP_TO = 128 << 10  # bytes
+ARRAY_TYPES = (ndarray, np.memmap)
+_SHARED = -1  # an era that never comes
 
 
 class Recorded(Deferred):
     """A value in a trace: an ndarray once it is computed, and until then a layout within a root."""
 
-    __slots__ = ("__weakref__", "is_shared", "root", "state", "trace")
+    __slots__ = ("__weakref__", "era", "is_shared", "root", "state", "trace")
     trace: "Trace"
     state: Any  # an ndarray or a Layout; both have a shape and a dtype
     root: int
     is_shared: bool  # whether another value is a view of the same memory
+    era: int  # while the trace is in this era, the body holds the array through lazy values alone
 
     def _pending(self, root: int, place: Layout, is_shared: bool) -> Any:
         value = _new(type(self))
@@ -50,6 +54,7 @@ class Recorded(Deferred):
             node: list[Any] = [None]
             key: list[Any] = [op]
             for x in operands:
+                is_private = False
                 if type(x) is not ndarray:
                     if not isinstance(x, Recorded):
                         x = as_array(x, f"{op.name}: {op.operands[len(key) - 1]}")
@@ -58,14 +63,20 @@ class Recorded(Deferred):
                         key.append(x.state)
                         continue
                     else:
-                        x = x.compute()
-                root, place = trace.known.get(id(x)) or trace.add_input(x)
+                        array = x.compute()
+                        is_private = x.trace is trace and x.era == trace.era
+                        x = array
+                root, place = trace.known.get(id(x)) or trace.add_input(x, is_private)
                 node.append(root)
                 key.append(place)
             node[0] = call = signature(*key)
             if call is not None:
                 trace.nodes.append(tuple(node))
-                return self._pending(len(trace.nodes) - 1, call.output, False)
+                result = self._pending(len(trace.nodes) - 1, call.output, False)
+                if trace.is_urgent:
+                    trace.flush()
+                    report("(that ran early, because the body might change a large operand)")
+                return result
         return trace.run_now(lambda *xs: apply(op, xs), *operands)
 
     def compute(self) -> Array:
@@ -75,13 +86,27 @@ class Recorded(Deferred):
             raise InvalidArgumentsError("the fused call that made this value failed")
         return self.state
 
+    def release(self) -> Array:
+        """The array, for code that may keep it and write to it."""
+        if self.trace.is_open:
+            with self.trace.lock:
+                self.trace.flush()
+                self.trace.era += 1
+        return self.compute()
+
 
 class Trace:
-    """The operations that have been recorded and not yet run."""
+    """The operations that have been recorded and not yet run.
 
-    def __init__(self, evaluate: Evaluate, guard: Guard, value_type: type[Recorded]) -> None:
+    The body may change an array between its use and the run. So a small operand is copied, and a
+    step on a large one runs at once, unless the body cannot write to it.
+    """
+
+    def __init__(self, evaluate: Evaluate, reach: Reach | None, value_type: type[Recorded]) -> None:
         self.evaluate = evaluate
-        self.guard = guard
+        self.reach = reach
+        self.large_operands: list[int] = []  # the bytes of each one that the body holds itself
+        self.era = 0
         self.value_type = value_type
         self.lock = threading.RLock()  # the body may hand its values to other threads
         self.is_open = True
@@ -92,14 +117,16 @@ class Trace:
         self.inputs: list[Array] = []
         self.pending: list[ref[Recorded]] = []
         self.known: dict[int, tuple[int, Layout]] = {}  # by id, the inputs that were not copied
+        self.is_urgent = False
 
-    def add_input(self, array: Array) -> tuple[int, Layout]:
+    def add_input(self, array: Array, is_private: bool) -> tuple[int, Layout]:
         mutable = can_change(array)
         copied = mutable and array.nbytes <= COPY_UP_TO
         if copied:
             array = array.copy("K")
-        elif mutable:
-            self.guard.watch(array)
+        elif mutable and not is_private:
+            self.large_operands.append(array.nbytes)
+            self.is_urgent |= self.reach is None or self.reach.writes
         found = (
             ~len(self.inputs),
             layout(array.shape, array.strides, array.dtype, array.flags.aligned),
@@ -113,26 +140,31 @@ class Trace:
         """Compute every value that something still refers to, and start a new graph."""
         with self.lock:
             try:
-                self.guard.verify()
                 if live := [value for weak in self.pending if (value := weak()) is not None]:
                     roots = tuple(sorted({value.root for value in live}))
                     arrays = self.evaluate(Graph(tuple(self.nodes), roots), self.inputs)
                     by_root = dict(zip(roots, arrays))
                     for value in live:
                         value.state = value.state.within(by_root[value.root])
+                        value.era = self.era
             except BaseException:
                 self.is_open = False  # its pending values are lost, and say so when they are used
                 raise
             finally:
                 self._start()
 
-    def wrap(self, array: Any) -> Any:
+    def wrap(self, array: Any, era: int = _SHARED) -> Any:
         """A lazy value for an array, so that what is done to it is recorded."""
-        if type(array) not in (ndarray, np.memmap) or not self.is_open:
+        if type(array) not in ARRAY_TYPES or not self.is_open:
             return array
         value = _new(self.value_type)
-        value.trace, value.state = self, np.asarray(array)
+        value.trace, value.state, value.era = self, np.asarray(array), era
         return value
+
+    def wrap_argument(self, value: Any) -> Any:
+        reach = self.reach
+        is_private = reach is not None and type(value) in ARRAY_TYPES and not reach.includes(value)
+        return self.wrap(value, self.era if is_private else _SHARED)
 
     def run_now(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         """Run anything on real arrays. It may write to them, so all that is pending runs first."""
@@ -159,7 +191,7 @@ class Trace:
 def unwrap(value: Any, inside: tuple[int, ...] = ()) -> Any:
     """The value with arrays for lazy values, in any nest of containers. Mutable ones change."""
     if isinstance(value, Recorded):
-        return value.compute()
+        return value.release()
     if id(value) in inside:
         return value
     inside = (*inside, id(value))

@@ -66,6 +66,7 @@ CHANGES_AFTER_USE = [
     "; b[4:8] = bytes(4)",
     "v = w[:]; w.flags.writeable = False; y = x + w; v[1, 2] = 100; w.flags.writeable = True",
     "y = x\nfor i in range(3): w[1] = i; y = y + w",
+    "y = x + w; w[1, 2] += 8; y = y + w; w[1, 2] -= 8",
 ]
 SIZES = pytest.mark.parametrize("size", [6, 190], ids=["small", "large"])
 
@@ -97,14 +98,11 @@ def test_writes_have_numpys_effect(randn, source, size):
 
 @pytest.mark.parametrize("size, warm", [(6, False), (190, False), (190, True)])
 @pytest.mark.parametrize("source", CHANGES_AFTER_USE)
-def test_a_change_after_use_is_right_or_refused(randn, source, size, warm):
+def test_a_change_after_use_has_numpys_effect(randn, source, size, warm):
     fused, x, w = dn.fuse(body), randn(size, size), randn(size, size)
     if warm:  # the branch that writes is not taken on the first call
         assert_same_effect(fused, "y = x + w", x, w)
-    try:
-        assert_same_effect(fused, source, x, w)
-    except dn.InvalidArgumentsError as error:
-        assert "changed an array after using it" in str(error)
+    assert_same_effect(fused, source, x, w)
 
 
 @SIZES
