@@ -56,6 +56,7 @@ from .functions.movement import astype, convert_layout, transpose
 from .functions.normalization import layer_norm, log_softmax, softmax
 from .functions.quantization import dequantize, quantize
 from .fusion.comparing import compare
+from .fusion.freeze import freeze
 from .fusion.fuse import fuse
 from .primitives.desc import MemoryDesc
 from .primitives.elementwise import Binary, Eltwise, Reorder
@@ -104,6 +105,7 @@ __all__ = [
     "equal",
     "exp",
     "explain",
+    "freeze",
     "fuse",
     "gelu",
     "get_num_threads",

@@ -33,7 +33,7 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
         worth = last_worth
         for value in (*args, *kwargs.values()):
             if type(value) is Lazy and value.trace.is_open:
-                return _call(value.trace.wrap, function, args, kwargs)
+                return call_wrapped(value.trace.wrap, function, args, kwargs)
             if isinstance(value, ARRAY_TYPES) and value.nbytes > COPY_UP_TO:
                 worth = max(worth, _worth([value.nbytes]))
         reach = None
@@ -58,14 +58,16 @@ def survey(function: Callable[..., Any], args: Any, kwargs: Any, most_objects: i
     return reach_of([function, *unwrapped], most_objects)
 
 
-def _call(wrap: Callable[[Any], Any], function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def call_wrapped(
+    wrap: Callable[[Any], Any], function: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
     return function(*map(wrap, args), **{name: wrap(value) for name, value in kwargs.items()})
 
 
 def run_traced(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call `function` on lazy values, and run what it records."""
     try:
-        result = _call(trace.wrap_argument, function, args, kwargs)
+        result = call_wrapped(trace.wrap_argument, function, args, kwargs)
         trace.flush()
     except Exception:
         with suppress(Error):  # the body may have stored values that outlive it

@@ -24,6 +24,10 @@ class Layout:
     def __init__(self, view: View) -> None:
         self.view, self.shape, self.dtype = view, view.shape, view.dtype
 
+    @staticmethod
+    def of(array: Array) -> "Layout":
+        return layout(array.shape, array.strides, array.dtype, array.flags.aligned)
+
     def within(self, root: Array) -> Array:
         """The value as an ndarray, given its root's, which has no gaps."""
         view = self.view
@@ -56,7 +60,7 @@ def viewed(source: Layout, method: str, *arguments: Any) -> Layout | None:
     else:
         view = getattr(phantom, method)(*arguments)
     offset = address_of(view) - PHANTOM_BASE if view.size else 0
-    return layout(view.shape, view.strides, view.dtype, True, offset)
+    return layout(view.shape, view.strides, view.dtype, source.view.aligned, offset)
 
 
 class Signature:

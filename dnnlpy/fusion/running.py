@@ -13,21 +13,27 @@ from .fusing import Step, fuse_steps
 from .graph import Graph, Root
 
 
-def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """The arrays of the graph's outputs."""
-    routine = cached(graph, lambda: _GraphRoutine(graph))
-    outputs = [allocate() for allocate in routine.allocators]
-    routine.run([*outputs, *inputs])
-    return outputs
-
-
-class _GraphRoutine(Routine):
+class GraphRoutine(Routine):
     """The slots are the outputs, then the inputs."""
 
     def __init__(self, graph: Graph) -> None:
         views = [graph.nodes[root][0].output.view for root in graph.outputs]
-        self.allocators = [allocator(view) for view in views]
+        self._allocators = [allocator(view) for view in views]
         super().__init__(partial(_lower, fuse_steps(graph), graph.outputs))
+
+    def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
+        outputs = [allocate() for allocate in self._allocators]
+        self.run([*outputs, *inputs])
+        return outputs
+
+
+def routine_for(graph: Graph) -> GraphRoutine:
+    return cached(graph, lambda: GraphRoutine(graph))
+
+
+def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """The arrays of the graph's outputs."""
+    return routine_for(graph).evaluate(inputs)
 
 
 def step_routine(step: Step) -> Routine:

@@ -17,7 +17,7 @@ from ..arrays import Array, as_array
 from ..errors import InvalidArgumentsError
 from ..functions.dispatch import Deferred, apply
 from ..functions.operations import Operation
-from .graph import Graph, Layout, Node, layout, signature
+from .graph import Graph, Layout, Node, signature
 from .reach import Reach, can_change
 
 Evaluate = Callable[[Graph, Sequence[Array]], Sequence[Array]]
@@ -127,10 +127,7 @@ class Trace:
         elif mutable and not is_private:
             self.large_operands.append(array.nbytes)
             self.is_urgent |= self.reach is None or self.reach.writes
-        found = (
-            ~len(self.inputs),
-            layout(array.shape, array.strides, array.dtype, array.flags.aligned),
-        )
+        found = ~len(self.inputs), Layout.of(array)
         self.inputs.append(array)
         if not copied:
             self.known[id(array)] = found
