@@ -23,15 +23,8 @@ class Encoder:
         self.heads, self.eps = config["num_attention_heads"], config["layer_norm_eps"]
         self.activations = dn.bfloat16 if dtype == "bf16" else np.float32
 
-        def linear(*names):
-            """Layers that share their input are one product."""
-            weights, bias = (
-                np.concatenate([tensors[f"{name}.{part}"] for name in names])
-                for part in ("weight", "bias")
-            )
-            if len(names) == 3:  # the queries carry attention's scale
-                for values in (weights, bias):
-                    values[: len(values) // 3] *= (config["hidden_size"] / self.heads) ** -0.5
+        def linear(name, gain=1):
+            weights, bias = (tensors[f"{name}.{part}"] * gain for part in ("weight", "bias"))
             weights, bias = dn.pack(weights.T, dtype), bias.astype(self.activations)
             return lambda x: x @ weights + bias
 
@@ -41,8 +34,13 @@ class Encoder:
 
         def layer(name):
             return (
-                linear(*(f"{name}.attention.self.{p}" for p in ("query", "key", "value"))),
-                linear(f"{name}.attention.output.dense"),
+                linear(
+                    f"{name}.attention.self.query", (config["hidden_size"] / self.heads) ** -0.5
+                ),
+                *(
+                    linear(f"{name}.attention.{p}")
+                    for p in ("self.key", "self.value", "output.dense")
+                ),
                 norm(f"{name}.attention.output"),
                 *(linear(f"{name}.{part}.dense") for part in ("intermediate", "output")),
                 norm(f"{name}.output"),
@@ -57,22 +55,24 @@ class Encoder:
 
     @dn.freeze  # as dn.fuse, for weights that stay the same
     def transform(self, x, padding):
-        by_head = (*x.shape[:2], 3, self.heads, -1)
+        by_head = (*x.shape[:2], self.heads, -1)
         x = self.first_norm(x)
-        for project, mix, norm, expand, contract, last_norm in self.layers:
-            queries, keys, values = project(x).reshape(by_head).transpose(2, 0, 3, 1, 4)
-            attended = dn.softmax(dn.matmul(queries, keys.mT, bias=padding))
-            attended = dn.matmul(attended, values)
+        for query, key, value, mix, norm, expand, contract, last_norm in self.layers:
+            queries = query(x).reshape(by_head).transpose(0, 2, 1, 3)
+            keys = key(x).reshape(by_head).transpose(0, 2, 3, 1)
+            values = value(x).reshape(by_head).transpose(0, 2, 1, 3)
+            attended = dn.matmul(dn.softmax(dn.matmul(queries, keys, bias=padding)), values)
             x = norm(mix(attended.transpose(0, 2, 1, 3).reshape(x.shape)) + x)
             x = last_norm(contract(dn.gelu(expand(x))) + x)
         return x
 
     def __call__(self, ids, mask):
         """Unit-length embeddings of (batch, length) token ids. `mask` is 0 on padding."""
-        # Each new shape costs a plan, so lengths are padded to a multiple of 8.
+        # Each new shape costs a plan, so lengths are padded to a multiple of 8, or of 16 if long.
         batch, length = ids.shape
-        x = np.zeros((batch, length + -length % 8, self.words.shape[1]), self.activations)
-        kept = np.zeros((batch, 1, x.shape[1]), np.float32)
+        padded = length + -length % (8 if length <= 32 else 16)
+        x = np.zeros((batch, padded, self.words.shape[1]), self.activations)
+        kept = np.zeros((batch, 1, padded), np.float32)
         x[:, :length] = self.words[ids] + self.positions[:length]
         kept[:, 0, :length] = mask
         pooled = dn.matmul(kept, self.transform(x, (kept[:, None] - 1) * 1e30))[:, 0]

@@ -1,6 +1,6 @@
 """Creates oneDNN primitives exactly as asked, with no repair."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ..algorithms import Link
@@ -17,6 +17,7 @@ _ALIASES = {"src0": "src_0", "src1": "src_1", "condition": "src_2"}
 _SUFFIXES = {"_scale": "ATTR_SCALES", "_zero_point": "ATTR_ZERO_POINTS"}
 
 
+@cache
 def argument(name: str) -> int:
     """The DNNL_ARG_ number of "src", "weights_scale", "post0" and the like."""
     for suffix, flag in _SUFFIXES.items():

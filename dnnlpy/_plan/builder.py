@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._ffi.kernels import Kernel, Spec, fast_kernel
-from .._ffi.programs import address_of
+from .._ffi.programs import Address, address_of
 from ..algorithms import Link
 from ..arrays import Array, Shape, ceil_div
 from ..dtypes import F32, U8, DType
@@ -93,10 +93,11 @@ class Builder:
     def note(self, text: str) -> None:
         self._steps.append(Note(text))
 
-    def include(self, plan: Plan, views: Sequence[View], title: str) -> None:
-        """Add a finished plan, with the views as its operands."""
+    def include(self, plan: Plan, operands: Sequence[Address], title: str) -> None:
+        """Add a finished plan."""
         self._scales |= plan.scales
-        self._steps.append(PlanStep(plan, (self._borrow(plan.arena_bytes), *views), title))
+        arena = self._borrow(plan.arena_bytes)
+        self._steps.append(PlanStep(plan, ((ARENA, arena.offset), *operands), title))
 
     def tiled(
         self,
@@ -122,10 +123,11 @@ class Builder:
         def lower(tile: Shape) -> Plan:
             inner = Builder(self.threads if lanes == 1 else 1, self.careful)
             parts = []
-            for view, followed in operands:
-                slot = operands.index((view, followed)) + 1  # so that aliases stay aliases
-                shape = tuple(n if g is None else tile[g] for n, g in zip(view.shape, followed))
-                parts.append(view._replace(slot=slot, offset=0, shape=shape))
+            slots: dict[tuple[View, Axes], int] = {}  # so that aliases stay aliases
+            for index, (view, followed) in enumerate(operands, 1):
+                slot = slots.setdefault((view, followed), index)
+                shape = tuple([n if g is None else tile[g] for n, g in zip(view.shape, followed)])
+                parts.append(View(slot, 0, shape, *view[3:]))
             body(inner, *parts)
             self._scales |= inner._scales
             return inner.finish()

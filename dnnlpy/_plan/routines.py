@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from .._ffi.kernels import clear_kernels
@@ -92,6 +93,14 @@ def _run(plan: Plan, arrays: Sequence[Array]) -> int:
 
 
 R = TypeVar("R", bound=Routine)
+F = TypeVar("F", bound=Callable[..., Any])
+_memos: list[Any] = []
+
+
+def memoized(function: F) -> F:
+    """For the work of planning: bounded, and forgotten along with the plans."""
+    _memos.append(lru_cache(4096, typed=True)(function))
+    return _memos[-1]
 
 
 class _Totals:
@@ -169,5 +178,7 @@ def cache_clear() -> None:
         for key in list(ROUTINES):
             _forget(key)
         _totals.hits = _totals.misses = 0
+        for memo in _memos:
+            memo.cache_clear()
         clear_kernels()
         release_buffers()

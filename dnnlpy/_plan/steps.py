@@ -97,10 +97,10 @@ class LoopStep(NamedTuple):
 
 
 class PlanStep(NamedTuple):
-    """Runs a finished plan, with view i as its slot i. View 0 is its arena."""
+    """Runs a finished plan, with operand i as its slot i. Operand 0 is its arena."""
 
     body: "Plan"
-    views: tuple[View, ...]
+    operands: tuple[programs.Address, ...]
     title: str
 
     @property
@@ -108,10 +108,10 @@ class PlanStep(NamedTuple):
         return (self.body,)
 
     def native(self) -> programs.Step:
-        return programs.program_step(self.body.program, _addresses(self.views))
+        return programs.program_step(self.body.program, self.operands)
 
     def run(self, bases: list[int]) -> int:
-        return self.body.run([view.address(bases) for view in self.views])
+        return self.body.run([bases[slot] + offset for slot, offset in self.operands])
 
     def describe(self) -> Iterator[str]:
         yield f"{self.title}:"

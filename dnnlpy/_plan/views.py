@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from .._ffi.descs import Desc, with_strides
@@ -12,7 +13,8 @@ from ..dtypes import DType, label
 ARENA, ABSOLUTE = 0, -1  # slots; a call's operands are numbered from 1
 
 
-def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
+@lru_cache(1024)
+def dense_strides(shape: Shape, itemsize: int, order: Shape | None = None) -> Shape:
     """Gapless strides. `order` lists the axes from outermost to innermost."""
     strides, step = [0] * len(shape), itemsize
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -106,6 +108,11 @@ class View(NamedTuple):
     def broadcast_to(self, shape: Shape) -> "View":
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return self.laid_out(shape, [0] * (len(shape) - self.ndim) + own)
+
+    def aligned_axis(self, axis: int, result: "View") -> int | None:
+        """The axis that broadcasting lines up with `axis` of the result, unless it is 1 long."""
+        own = axis - result.ndim + self.ndim
+        return own if own >= 0 and self.shape[own] > 1 else None
 
     def unbroadcast(self) -> "View":
         """With size 1 on each axis that only repeats."""

@@ -53,6 +53,12 @@ class Operation:
         """Along this many leading axes, each part of the result needs only that of the operands."""
         return 0
 
+    def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
+        """To compute a slice along `axis`, where to slice each operand. None if that cannot be."""
+        if axis >= self.separable(dst.ndim):
+            return None
+        return [view.aligned_axis(axis, dst) for view in views]
+
     def checked_result(self, views: Sequence[View]) -> Result:
         for name, view in zip(self.operands, views):
             check_dtype(view.dtype, f"{self.name}: {name}", self.takes_numbers)
@@ -167,6 +173,9 @@ class Copy(Operation):
     @property
     def takes_numbers(self) -> bool:
         return self.dtype is not None
+
+    def separable(self, ndim: int) -> int:
+        return ndim
 
     def result(self, views: Sequence[View]) -> Result:
         (src,) = views

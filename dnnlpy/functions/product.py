@@ -40,6 +40,15 @@ class MatMul(Operation):
         b, rest = 1 + len(self.before_a), self.first_reusable
         return operands[:b], operands[b:rest], operands[rest:]
 
+    def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
+        left, right, _ = self._split(views)
+        if min(left[0].ndim, right[0].ndim) < 2 or axis == dst.ndim - 1:
+            return None
+        axes = [view.aligned_axis(axis, dst) for view in views]
+        if axis == dst.ndim - 2:
+            axes[len(left) : self.first_reusable] = [None] * len(right)
+        return axes
+
     def result(self, views: Sequence[View]) -> Result:
         (a, *_), (b, *_), rest = self._split(views)
         shape = _product_shape(a.shape, b.shape)

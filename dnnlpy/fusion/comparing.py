@@ -7,7 +7,6 @@ import numpy as np
 
 from .._lowering.casting import assign
 from .._plan.buffers import allocator
-from .._plan.views import View
 from ..arrays import Array
 from ..dtypes import BYTES
 from ..testing import assert_close
@@ -56,17 +55,17 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
     checks: list[StepCheck] = []
 
     def checked(step: Step, dst: Array, operands: list[Array]) -> None:
-        step_routine(step).run([dst, *operands])
-        expected = step.op.reference(*operands)
+        step_routine(step.call).run([dst, *operands])
+        expected = step.call.op.reference(*operands)
         problem = None
         try:
             assert_close(dst, _stored(expected, dst), atol=1 if dst.dtype in BYTES else None)
         except AssertionError as error:
             problem = str(error)
-        checks.append(StepCheck(" + ".join(step.names), dst.shape, problem))
+        checks.append(StepCheck(step.name, dst.shape, problem))
 
     def by_reference(step: Step, dst: Array, operands: list[Array]) -> None:
-        dst[...] = _stored(step.op.reference(*operands), dst)
+        dst[...] = _stored(step.call.op.reference(*operands), dst)
 
     def run(steps_of: Callable[[Graph], list[Step]], do: Callable[..., None]) -> Any:
         def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -90,12 +89,10 @@ def _step_by_step(
 ) -> list[Array]:
     roots: dict[Root, Array] = {}
 
-    def array(view: View) -> Array:
-        if view.slot < 0:
-            return inputs[~view.slot]
-        return Layout(view._replace(slot=0)).within(roots[view.slot])
+    def array(root: Root, place: Layout) -> Array:
+        return inputs[~root] if root < 0 else place.within(roots[root])
 
     for step in steps:
-        roots[step.dst.slot] = allocator(graph.nodes[step.dst.slot][0].output.view)()
-        do(step, array(step.dst), [array(view) for view in step.inputs])
+        roots[step.root] = allocator(graph.nodes[step.root][0].output.view)()
+        do(step, array(step.root, step.call.output), [*map(array, step.sources, step.call.inputs)])
     return [roots[root] for root in graph.outputs]

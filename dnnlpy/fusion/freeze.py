@@ -13,6 +13,7 @@ from ..errors import InvalidArgumentsError, InvalidTypeError
 from .fuse import FIRST_SURVEY, call_wrapped, survey
 from .graph import Graph, Layout
 from .lazy import Lazy
+from .reach import Reach
 from .running import GraphRoutine, evaluate, routine_for
 from .trace import ARRAY_TYPES, Trace
 
@@ -87,8 +88,8 @@ class _Rehearsal(Trace):
 
     def flush(self) -> None:
         raise InvalidArgumentsError(
-            "freeze: the body needs an array's values, for a NumPy step, a branch or a write, or "
-            "it might change a large array that it uses. Use dn.fuse, or pack that array"
+            "freeze: the body needs an array's values, for a NumPy step, a branch or a write. "
+            "Use dn.fuse"
         )
 
     def wrap_argument(self, value: Any) -> Any:
@@ -102,11 +103,18 @@ class _Rehearsal(Trace):
 def _record(
     function: Callable[..., Any], args: Any, kwargs: Any
 ) -> tuple[GraphRoutine, _Recording]:
-    trace = _Rehearsal(evaluate, survey(function, args, kwargs, FIRST_SURVEY), Lazy)
+    trace = _Rehearsal(evaluate, Reach(writes=False, arrays=[]), Lazy)
     try:
         result = call_wrapped(trace.wrap_argument, function, args, kwargs)
     finally:
         trace.is_open = False
+    if trace.large_operands:
+        reach = survey(function, args, kwargs, FIRST_SURVEY)
+        if reach is None or reach.writes:
+            raise InvalidArgumentsError(
+                "freeze: the body might change a large array that it uses. Pack that array, pass "
+                "it as an argument, or use dn.fuse"
+            )
     values = result if type(result) is tuple else (result,)
     if not all(type(v) is Lazy and type(v.state) is Layout and v.root >= 0 for v in values):
         raise InvalidArgumentsError(

@@ -2,23 +2,23 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
+from .._plan.routines import memoized
 from .._plan.views import View
 from ..dtypes import F32, FLOATS, DType
 from ..functions.operations import Copy, Elementwise, Operation
 from ..functions.product import MatMul
-from .graph import Graph, Root
+from .graph import Graph, Root, Signature, layout_of
 
 
 class Step(NamedTuple):
-    """An operation that fills root `dst.slot`. Each view's slot is its root."""
+    """A call that fills `root`. Each of its inputs lies within one of `sources`."""
 
-    op: Operation
-    dst: View
-    inputs: tuple[View, ...]
-    names: tuple[str, ...]  # of the recorded operations that it does
+    call: Signature
+    root: Root
+    sources: tuple[Root, ...]
+    name: str  # of the recorded operations that it does
 
 
 def fuse_steps(graph: Graph) -> list[Step]:
@@ -26,63 +26,53 @@ def fuse_steps(graph: Graph) -> list[Step]:
     uses: Counter[Root] = Counter(graph.outputs)
     for root in reversed(range(len(graph.nodes))):
         if uses[root]:
-            uses.update(graph.nodes[root][1:])
+            for source in graph.nodes[root][1:]:
+                uses[source] += 1
     steps: dict[Root, Step] = {}
-    for root, step in enumerate(plain_steps(graph)):
-        if uses[root]:
-            for index, view in enumerate(step.inputs[:2]):
-                if uses[view.slot] == 1 and view.slot in steps:
-                    joined = _joined(steps[view.slot], step, index)
-                    if joined:
-                        del steps[view.slot]
-                        step = joined
-                        break
-            steps[root] = step
+    for step in plain_steps(graph):
+        if not uses[step.root]:
+            continue
+        for index, source in enumerate(step.sources[:2]):
+            first = steps.get(source) if uses[source] == 1 else None
+            if first and (call := _joined(first.call, step.call, index)):
+                del steps[source]
+                sources = first.sources + step.sources[:index] + step.sources[index + 1 :]
+                step = Step(call, step.root, sources, f"{first.name} + {step.name}")
+                break
+        steps[step.root] = step
     return list(steps.values())
 
 
 def plain_steps(graph: Graph) -> list[Step]:
-    return [
-        Step(
-            call.op,
-            call.output.view.at(root, 0),
-            tuple(
-                value.view.at(source, value.view.offset)
-                for value, source in zip(call.inputs, sources)
-            ),
-            (call.op.name,),
-        )
-        for root, (call, *sources) in enumerate(graph.nodes)
-    ]
+    return [Step(node[0], root, node[1:], node[0].op.name) for root, node in enumerate(graph.nodes)]
 
 
-def _joined(first: Step, second: Step, index: int) -> Step | None:
-    """One step for both, where input `index` of the second is the first's only use."""
-    used, names = second.inputs[index], first.names + second.names
-    if not isinstance(first.op, Elementwise | MatMul) or first.dst.dtype not in FLOATS:
+@memoized
+def _joined(first: Signature, second: Signature, index: int) -> Signature | None:
+    """One call for both, where input `index` of the second is the first's only use."""
+    made, used, dst = first.output.view, second.inputs[index].view, second.output.view
+    if not isinstance(first.op, Elementwise | MatMul) or made.dtype not in FLOATS:
         return None
     if isinstance(second.op, Copy):
-        dst = _stored_directly(first.dst, used, second.dst)
-        return dst and Step(first.op, dst, first.inputs, names)
-    if not isinstance(second.op, Elementwise) or second.dst.shape != used.shape:
+        direct = _stored_directly(made, used, dst)
+        return direct and Signature(first.op, first.inputs, layout_of(direct))
+    if not isinstance(second.op, Elementwise) or dst.shape != used.shape:
         return None
     rows = [link.row for link in second.op.links]
     # A step that jumps must see the rounding of a narrow dtype, as it would unfused.
-    rounding_matters = first.dst.dtype != F32 and any(r.compares or r.name == "round" for r in rows)
-    whole = used == first.dst or used.broadcast_to(used.shape) == first.dst.broadcast_to(
-        first.dst.shape
-    )
-    narrows = first.dst.dtype != F32 and second.dst.dtype != first.dst.dtype
+    rounding_matters = made.dtype != F32 and any(r.compares or r.name == "round" for r in rows)
+    whole = used.broadcast_to(used.shape) == made.broadcast_to(made.shape)
+    narrows = made.dtype != F32 and dst.dtype != made.dtype
     if not whole or rounding_matters or narrows or (index == 1 and not rows[0].operands):
         return None
-    if isinstance(first.op, MatMul) and second.dst.dtype not in FLOATS:
+    if isinstance(first.op, MatMul) and dst.dtype not in FLOATS:
         return None
-    op = _extended(first.op, second.op, index == 1, second.dst.dtype)
-    others = second.inputs[:index] + second.inputs[index + 1 :]
-    return Step(op, second.dst, first.inputs + others, names)
+    op = _extended(first.op, second.op, index == 1, dst.dtype)
+    others = (*second.inputs[:index], *second.inputs[index + 1 :])
+    return Signature(op, (*first.inputs, *others), second.output)
 
 
-@lru_cache(4096)
+@memoized
 def _extended(
     first: Elementwise | MatMul, second: Elementwise, swapped: bool, dtype: DType
 ) -> Operation:

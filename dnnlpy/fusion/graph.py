@@ -1,12 +1,12 @@
 """The recorded graph. Its parts are interned, so that recording hashes identities, not shapes."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._ffi.programs import address_of
+from .._plan.routines import memoized
 from .._plan.views import PHANTOM_BASE, View
 from ..arrays import Array, Shape
 from ..dtypes import DType
@@ -26,7 +26,7 @@ class Layout:
 
     @staticmethod
     def of(array: Array) -> "Layout":
-        return layout(array.shape, array.strides, array.dtype, array.flags.aligned)
+        return layout(array.shape, array.strides, array.dtype, array.flags.aligned, 0)
 
     def within(self, root: Array) -> Array:
         """The value as an ndarray, given its root's, which has no gaps."""
@@ -38,14 +38,16 @@ class Layout:
         return np.ndarray(view.shape, view.dtype, root.ravel("K"), view.offset, view.strides)
 
 
-@lru_cache(4096)
-def layout(
-    shape: Shape, strides: Shape, dtype: DType, aligned: bool = True, offset: int = 0
-) -> Layout:
+@memoized
+def layout(shape: Shape, strides: Shape, dtype: DType, aligned: bool, offset: int) -> Layout:
     return Layout(View(0, offset, shape, strides, dtype, None, aligned))
 
 
-@lru_cache(4096, typed=True)
+def layout_of(view: View) -> Layout:
+    return layout(view.shape, view.strides, view.dtype, view.aligned, view.offset)
+
+
+@memoized
 def viewed(source: Layout, method: str, *arguments: Any) -> Layout | None:
     """The layout after one of ndarray's view methods, or None if that has to copy."""
     phantom = source.view.phantom()
@@ -72,16 +74,12 @@ class Signature:
         self.op, self.inputs, self.output = op, inputs, output
 
 
-@lru_cache(4096)
+@memoized
 def signature(op: Operation, *inputs: Layout) -> Signature | None:
     """None if the operation falls back to NumPy."""
     result = op.checked_result([value.view for value in inputs])
-    view = result.view(0)
-    return (
-        None
-        if result.fallback
-        else Signature(op, inputs, layout(view.shape, view.strides, view.dtype))
-    )
+    output = layout_of(result.view(0))
+    return None if result.fallback else Signature(op, inputs, output)
 
 
 Node = tuple[Any, ...]  # a Signature, then the root of each input
