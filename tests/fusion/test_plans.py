@@ -130,3 +130,17 @@ def test_compare_blames_only_the_broken_step(randn, monkeypatch):
     assert [step.name for step in comparison.steps if step.problem] == ["softmax"]
     assert comparison.first_difference == 1
     assert "softmax" in str(comparison)
+
+
+def test_many_rows_go_through_the_layers_a_tile_at_a_time(randn):
+    x, w1, w2 = randn(20_000, 16), dn.pack(randn(16, 128) / 4), dn.pack(randn(128, 16) / 11)
+    text = explain(lambda x: dn.layer_norm(dn.gelu(x @ w1) @ w2 + x), x)
+    assert text.split("\n")[1].strip().startswith("for each of")
+    assert working_memory(text) < 20_000 * 128 * 4 / 4
+
+
+def test_few_rows_do_not_read_large_weights_twice(randn):
+    x, w = randn(4, 1024), dn.pack(randn(1024, 1024) / 32)
+    with dn.threads(2):
+        text = dn.explain(dn.fuse(lambda x: dn.relu(x @ w) @ w), x)
+    assert "for each of" not in text

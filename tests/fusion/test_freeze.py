@@ -1,0 +1,133 @@
+"""`freeze` gives `fuse`'s answers, and records once for each kind of call."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import dnnlpy as dn
+
+BODIES = {
+    "chain": lambda x, y: np.tanh(x * 0.5) - y,
+    "views of arguments": lambda x, y: x[1:].T @ y[:0:-1],
+    "a copying reshape": lambda x, y: x.T.reshape(-1) + y.reshape(-1),
+    "a view of the result": lambda x, y: (x + y).T[2:],
+    "several results": lambda x, y: (z := x * y, dn.relu(z), z[0]),
+    "nested": lambda x, y: dn.fuse(dn.relu)(x) + dn.freeze(dn.gelu)(y),
+    "in place": lambda x, y: (x * 2).__iadd__(y),
+}
+FORMS = {
+    "plain": lambda x: x,
+    "transposed": lambda x: x.T,
+    "reversed": lambda x: x[::-1, ::-1],
+    "sliced": lambda x: np.tile(x, 3)[:, 1::3],
+    "broadcast": lambda x: np.broadcast_to(x[0], x.shape),
+    "unaligned": lambda x: np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+}
+
+
+@pytest.mark.parametrize("size", [6, 190])
+@pytest.mark.parametrize("name", BODIES)
+def test_later_calls_read_their_own_arguments(randn, name, size):
+    body = BODIES[name]
+    frozen = dn.freeze(body)
+    for form in FORMS.values():
+        x, y = form(randn(size, size)), form(randn(size, size))
+        for args in ((x, x), (x, y), (y, x)):
+            actual, expected = (
+                r if type(r) is tuple else [r] for r in (frozen(*args), body(*args))
+            )
+            assert len(actual) == len(expected)
+            for pair in zip(actual, expected):
+                dn.testing.assert_close(*pair)
+
+
+def test_the_body_runs_once_for_each_kind_of_call(randn):
+    runs = []
+
+    @dn.freeze
+    def scaled(x, gain=1.0):
+        runs.append(gain)
+        return 1 / (x * gain)
+
+    x = np.abs(randn(4))
+    for _ in range(2):
+        for args in ((x,), (x[:2],), (x, 2), (x, 0.0), (x, -0.0)):
+            with np.errstate(divide="ignore"):
+                expected = 1 / (args[0] * (args[1] if args[1:] else 1))
+            dn.testing.assert_close(scaled(*args), expected)
+        dn.testing.assert_close(scaled(gain=4, x=x), 0.25 / x)
+    assert len(runs) == 6
+    dn.cache_clear()
+    scaled(x)
+    assert len(runs) == 7
+
+
+class Model:
+    def __init__(self, weights):
+        self.weights = weights
+
+    @dn.freeze
+    def __call__(self, x):
+        return dn.relu(x @ self.weights)
+
+
+@pytest.mark.parametrize("prepare", [np.asarray, dn.pack])
+def test_each_instance_has_its_own_weights_and_frees_them(randn, prepare):
+    x = randn(3, 190)
+    for _ in range(3):
+        plain = randn(190, 190)
+        model = Model(prepare(plain))
+        for _ in range(2):
+            dn.testing.assert_close(model(x), np.maximum(x @ plain, 0))
+        stored = weakref.ref(getattr(model.weights, "_array", plain))
+        del model, plain
+        gc.collect()
+        assert stored() is None
+
+
+def test_threads_share_a_frozen_function(randn):
+    model, inputs = Model(randn(64, 64)), [randn(1 + n % 5, 64) for n in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        for x, y in zip(inputs, pool.map(model, inputs)):
+            dn.testing.assert_close(y, np.maximum(x @ model.weights, 0))
+
+
+def test_a_special_value_on_a_later_call(randn):
+    frozen, x = dn.freeze(lambda x: dn.relu(x * 2)), randn(8)
+    frozen(x)
+    x[3] = np.nan
+    np.testing.assert_array_equal(frozen(x), np.maximum(x * 2, 0))
+
+
+def bump(x):
+    x += 1
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "body, cause",
+    [
+        (lambda x: x - x.mean(), "needs an array's values"),
+        (lambda x: x * 2 if x[0, 0] > 0 else x * 3, "needs an array's values"),
+        (lambda x: x / np.sqrt(4), "needs an array's values"),
+        (bump, "needs an array's values"),
+        (lambda x: x.T, "must return"),
+        (lambda x: [x * 2], "must return"),
+        (lambda x: x + np.ones((190, 190), np.float32)[None, None, :, :, None], "might change"),
+    ],
+)
+def test_a_body_that_cannot_be_frozen_says_why(randn, body, cause):
+    x = randn(1, 3)
+    before = x.copy()
+    with pytest.raises(dn.InvalidArgumentsError, match=cause):
+        dn.freeze(body)(x)
+    np.testing.assert_array_equal(x, before)
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+def test_arrays_inside_an_argument_are_refused(randn, container):
+    with pytest.raises(dn.InvalidTypeError, match="argument of its own"):
+        dn.freeze(lambda x, more: x + more[0])(randn(3), container([randn(3)]))
