@@ -30,10 +30,13 @@ class PostOp(NamedTuple):
 
 def checked(post_ops: Iterable[PostOp]) -> tuple[PostOp, ...]:
     """The post-ops as a tuple, or an error that names the one that is none."""
-    single = isinstance(post_ops, (PostOp, str)) or not isinstance(post_ops, Iterable)
+    single = type(post_ops) is not list and (
+        isinstance(post_ops, (PostOp, str)) or not isinstance(post_ops, Iterable)
+    )
     items: tuple[Any, ...] = (post_ops,) if single else tuple(post_ops)
-    for index, item in enumerate(items):
+    for item in items:
         if type(item) is not PostOp:
+            index = [*map(id, items)].index(id(item))
             raise InvalidTypeError(
                 f"post_ops[{index}] is {item!r}: call a function of dn.post, as in dn.post.relu()"
             )

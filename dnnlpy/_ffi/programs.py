@@ -20,6 +20,7 @@ Address = tuple[int, int]  # a slot, and a byte offset from its base
 # Hot paths call these directly. They take the id() of exact ndarrays, which the caller keeps alive.
 run_arrays = lib.shim_run_arrays
 run_three = lib.shim_run_three
+data_of = lib.shim_data
 
 
 class Step(NamedTuple):
@@ -73,7 +74,7 @@ def raise_for(status: int) -> None:
 
 
 def address_of(array: Array) -> int:
-    return lib.shim_data(id(array))
+    return data_of(id(array))
 
 
 def array_at(address: int, shape: Shape, strides: Shape, dtype: DType) -> Array:

@@ -9,8 +9,10 @@ typedef struct { dnnl_stream_t stream; dnnl_exec_arg_t args[]; } binding;
 /* NumPy's ABI puts the data pointer right after the object header. */
 uintptr_t shim_data(uintptr_t array) { return *(uintptr_t *)(array + sizeof(PyObject)); }
 
-int shim_thread_limit(void) {
-    return omp_in_parallel() || !omp_get_max_active_levels() ? 1 : omp_get_thread_limit();
+int64_t shim_openmp(void) {
+    int limit = omp_in_parallel() || !omp_get_max_active_levels() ? 1 : omp_get_thread_limit();
+    int64_t wanted = omp_get_max_threads(), cpus = omp_get_num_procs();
+    return (limit < 0xFFFF ? limit : 0xFFFF) | cpus << 16 | wanted << 32;
 }
 
 static void unbind(shim_kernel *k, binding *b) {

@@ -39,4 +39,4 @@ int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c)
 uintptr_t shim_data(uintptr_t array);
 void shim_release(shim_kernel *kernel);
 void shim_start(void);
-int shim_thread_limit(void);
+int64_t shim_openmp(void); /* from the low bits up: the hard limit, the CPUs, the threads wanted */

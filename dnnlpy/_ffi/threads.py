@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from ..arguments import as_int
 from ..errors import InvalidArgumentsError
@@ -12,6 +13,7 @@ from .library import lib
 _MOST = 1024
 _THREADS_AT_IMPORT = lib.omp_get_max_threads()
 _CPUS_AT_IMPORT = lib.omp_get_num_procs()
+_openmp_settings = lib.shim_openmp  # in one crossing, as each large call reads them
 
 
 class _Request(threading.local):
@@ -23,14 +25,16 @@ _request = _Request()
 
 def get_num_threads() -> int:
     """The most threads that a call from this thread may use now."""
-    openmp = lib.omp_get_max_threads()
-    count = _request.count or openmp
-    if openmp < _THREADS_AT_IMPORT and openmp < count:  # threadpoolctl has set a limit
-        count = openmp
-    if count > 1:
-        cpus = lib.omp_get_num_procs()
-        count = min(count, lib.shim_thread_limit(), cpus if cpus < _CPUS_AT_IMPORT else _MOST)
-    return count
+    return _allowed(_request.count, _openmp_settings())
+
+
+@lru_cache(64)
+def _allowed(requested: int | None, settings: int) -> int:
+    limit, cpus, openmp = settings & 0xFFFF, settings >> 16 & 0xFFFF, settings >> 32
+    count = requested or openmp
+    if openmp < _THREADS_AT_IMPORT:  # threadpoolctl has set a limit
+        count = min(count, openmp)
+    return min(count, limit, cpus if cpus < _CPUS_AT_IMPORT else _MOST)
 
 
 def _checked(count: int | None) -> int | None:

@@ -1,6 +1,5 @@
 """Aligned memory for results and for the work inside a call."""
 
-import math
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from .._ffi.library import LOCK
-from .._ffi.programs import address_of
+from .._ffi.programs import address_of, data_of
 from ..arrays import Array, Shape, ceil_div
 from ..dtypes import U8, DType
 from ..errors import OutOfMemoryError
@@ -73,21 +72,25 @@ def frozen(array: Array) -> Array:
     return np.ndarray(array.shape, array.dtype, raw, strides=array.strides)
 
 
-def allocate(
-    shape: Shape, dtype: DType, strides: Shape | None = None, recycle: bool = True
+def _aligned(
+    new_block: Callable[[int], Array], nbytes: int, shape: Shape, dtype: DType, strides: Shape
 ) -> Array:
-    """A fresh array that starts on a cache line. `strides` must leave no gaps."""
-    nbytes = math.prod(shape) * dtype.itemsize
-    recycle = recycle and _RECYCLE_FROM <= nbytes <= _RECYCLE_UP_TO
-    block = _recycled_block(nbytes) if recycle else _block(nbytes)
-    return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT, strides)
+    block = new_block(nbytes)
+    return np.ndarray(shape, dtype, block, -data_of(id(block)) % ALIGNMENT, strides)
+
+
+def allocate(nbytes: int) -> Array:
+    """Fresh bytes that start on a cache line."""
+    return _aligned(_block, nbytes, (nbytes,), U8, (1,))
 
 
 def allocator(view: View) -> Callable[[], Array]:
     """The quickest way to make fresh arrays of a gapless layout."""
-    if view.is_dense and view.size * view.dtype.itemsize < _ALIGN_FROM:
+    nbytes = view.size * view.dtype.itemsize
+    if view.is_dense and nbytes < _ALIGN_FROM:
         return partial(np.empty, view.shape, view.dtype)
-    return partial(allocate, view.shape, view.dtype, view.strides)
+    new_block = _recycled_block if _RECYCLE_FROM <= nbytes <= _RECYCLE_UP_TO else _block
+    return partial(_aligned, new_block, nbytes, view.shape, view.dtype, view.strides)
 
 
 def take_arena(nbytes: int) -> tuple[int, int, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._ffi.kernels import clear_kernels
 from .._ffi.library import LOCK
-from .._ffi.programs import FLAGGED, STACK_BYTES, address_of, raise_for, run_arrays
+from .._ffi.programs import FLAGGED, address_of, raise_for, run_arrays
 from .._ffi.threads import get_num_threads
 from ..arrays import Array
 from .buffers import release_buffers, return_arena, take_arena
@@ -32,7 +32,7 @@ class Routine:
         self._lower = lower
         self._plans: dict[tuple[int, bool], Plan] = {}
         self._serial: Plan | None = None  # the fast plan, if threads make no difference to it
-        self.small: Any = None  # its program, if that runs in C alone, on the stack
+        self.small: Any = None  # its program, if that is `on_stack`
         self.nbytes = 0
         self.hits = 0
         self.cached = False
@@ -54,8 +54,7 @@ class Routine:
         self._plans[threads, careful] = plan
         if not plan.scales and not careful:
             self._serial = plan
-            if plan.is_native and plan.arena_bytes <= STACK_BYTES:
-                self.small = plan.program.struct
+            self.small = plan.on_stack
         self.nbytes += plan.nbytes
         if self.cached:
             _totals.nbytes += plan.nbytes
@@ -64,13 +63,10 @@ class Routine:
 
     def run(self, arrays: Sequence[Array]) -> None:
         """Run on exact ndarrays, one for each slot."""
+        plan = self._serial or self.plan(get_num_threads())
         if LISTENERS:
-            report(self.plan(get_num_threads()))
-        if self.small:
-            status = run_arrays(self.small, 0, len(arrays), [*map(id, arrays)])
-        else:
-            status = _run(self._serial or self.plan(get_num_threads()), arrays)
-        if status:
+            report(plan)
+        if status := _run(plan, arrays):
             self.recover(status, arrays)
 
     def recover(self, status: int, arrays: Sequence[Array]) -> None:
@@ -83,6 +79,8 @@ class Routine:
 
 
 def _run(plan: Plan, arrays: Sequence[Array]) -> int:
+    if plan.on_stack:
+        return run_arrays(plan.on_stack, 0, len(arrays), [*map(id, arrays)])
     arena = take_arena(plan.arena_bytes)
     if plan.is_native:
         status = run_arrays(plan.program.struct, arena[0], len(arrays), [*map(id, arrays)])

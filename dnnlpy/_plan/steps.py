@@ -139,6 +139,7 @@ class Plan:
         self.arena_bytes = arena_bytes
         self.scales = scales  # whether more threads could change the plan
         self.is_native = not any(map(_needs_python, steps))
+        self.on_stack: Any = None  # its program, if that runs in C alone and needs no arena
         self.is_watched = False
         self.kernels: dict[Kernel, None] = {}  # in the order of their first use
         self.table_bytes = _STEP_BYTES * len(steps)
@@ -175,6 +176,8 @@ class Plan:
             run = list(group)
             parts += run if in_python else [programs.Program([step.native() for step in run])]
         self._parts = parts or [programs.Program([])]
+        if self.is_native and self.arena_bytes <= programs.STACK_BYTES:
+            self.on_stack = self.program.struct
 
     @property
     def program(self) -> programs.Program:

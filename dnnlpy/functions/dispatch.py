@@ -134,13 +134,15 @@ def _apply_to_foreign(op: Operation, operands: Sequence[Any], out: Any) -> Array
 
 
 def single(op: Operation, x: Any, out: Any) -> Array:
-    """`apply` to one operand. Small cached calls take the fewest steps that Python allows."""
+    """`apply` to one operand. Cached calls take the fewest steps that Python allows."""
     if type(x) is ndarray and out is None:
         call = _cached((op, x.shape, x.strides, x.dtype, x.flags.aligned))
-        if call is not None and call.small and not LISTENERS:
+        if call is not None and not call.warning:
             call.hits += 1
             result = call.new_result()
-            if status := run_three(call.small, id(result), id(x), id(x)):
+            if not call.small or LISTENERS:
+                call.run((result, x))
+            elif status := run_three(call.small, id(result), id(x), id(x)):
                 call.recover(status, (result, x))
             return result
     elif isinstance(x, Deferred):
@@ -163,10 +165,12 @@ def pair(op: Operation, a: Array, b: Array) -> Array:
             b.flags.aligned,
         )
     )
-    if call is None or not call.small or LISTENERS:
+    if call is None or call.warning:
         return apply(op, (a, b))
     call.hits += 1
     result = call.new_result()
-    if status := run_three(call.small, id(result), id(a), id(b)):
+    if not call.small or LISTENERS:
+        call.run((result, a, b))
+    elif status := run_three(call.small, id(result), id(a), id(b)):
         call.recover(status, (result, a, b))
     return result

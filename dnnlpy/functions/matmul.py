@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from ..algorithms import DEQUANTIZE, QUANTIZE, Link
+from ..algorithms import BINARY, DEQUANTIZE, QUANTIZE, Link
 from ..arrays import Array, as_array, check_dtype
 from ..dtypes import BYTES, F32, FLOATS, S8, S32, DType, as_dtype, native
 from ..errors import InvalidArgumentsError
@@ -94,7 +94,7 @@ def matmul(
             operands.append(out)
             if dtype is None and isinstance(out, ndarray):  # what out holds must not be narrowed
                 dtype = native(out.dtype)
-        elif link.row.operands:
+        elif link.name in BINARY:
             operands.append(_scalar_for(a, b, operand) if type(operand) in _SCALARS else operand)
     requantized = out_scale is not None or out_zero_point is not None
     if requantized:

@@ -53,7 +53,7 @@ class PackLayout:
     def store(self, weights: Array | Quantized) -> Array:
         """A read-only array of the matrix's shape. If it is blocked, it only marks the start."""
         matrix = weights.values if isinstance(weights, Quantized) else weights
-        raw = allocate((self.nbytes,), U8, recycle=False)
+        raw = allocate(self.nbytes)
         stored = np.ndarray(self.shape, self.stored, raw, strides=(0, 0) if self.blocked else None)
         dst = View.of(stored, 1)._replace(blocked=self.blocked)
         Routine(lambda b: copy(b, dst, View.of(matrix, 2))).run((stored, matrix))

@@ -51,7 +51,7 @@ class Memory:
             raise InvalidTypeError("Memory takes a MemoryDesc; for an array, use Memory.from_numpy")
         desc._require_layout("Memory")
         if buffer is None:
-            raw = allocate((desc.nbytes,), U8, recycle=False)
+            raw = allocate(desc.nbytes)
             raw.fill(0)
         else:
             raw = _bytes_of(buffer)
