@@ -14,10 +14,13 @@ from ..arrays import Array
 from ..dtypes import BF16, BYTES, F16, F32, FLOATS, INTEGERS, S32, U8, DType, label
 from ..errors import UnimplementedError
 from .casting import assign
+from .halves import as_halves
 from .transposing import copy_chunk, through_blocks
 
 NUMPY_TILE = 1 << 17  # elements
 _UNROLL = 256
+_HALVES_TILE = 1 << 15
+_NO_HALVES = "oneDNN has no float16 conversion on this CPU"
 
 
 def copy(b: Builder, dst: View, src: View) -> None:
@@ -28,11 +31,20 @@ def copy(b: Builder, dst: View, src: View) -> None:
         _copy_blocked(b, dst, src)
         return
     dst, src = simplify([dst, src])
-    if why := _obstacle(b.careful, dst, src):
+    why = _obstacle(b.careful, dst, src)
+    if why == _NO_HALVES and dst.dtype == F16 and not b.careful:
+        lanes = b.threads_for(dst.size / 2)
+        b.tiled(dst.shape, chunk_for(dst.shape, _HALVES_TILE, lanes), [dst, src], _narrow, lanes)
+        return
+    if why:
         in_numpy_tiles(b, assign, dst, src, why)
         return
     lanes = b.threads_for(dst.size * max(dst.dtype.itemsize, src.dtype.itemsize) / 40)
     b.tiled(dst.shape, copy_chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
+
+
+def _narrow(b: Builder, dst: View, src: View) -> None:
+    _copy_tile(b, dst, as_halves(b, dense_copy(b, src)))
 
 
 def in_numpy_tiles(
@@ -103,7 +115,8 @@ def _as_words(dst: View, src: View) -> list[View]:
         is_line = dst.ndim - (run == 4) <= 1  # for that, oneDNN has no float32 JIT kernel
         word = S32 if is_line else F32
     else:
-        word = BF16 if unit == run == 2 and dst.ndim > 1 and dst.shape[-2] != 8 else U8
+        in_pairs = unit == run == 2 and dst.ndim > 1 and dst.shape[-2] != 8
+        word = BF16 if in_pairs and _converts(BF16) else U8
     if word == U8:
         return [view._replace(dtype=U8) for view in (dst, src)]
     shape = (*dst.shape[:-1], run // word.itemsize)
@@ -121,16 +134,16 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
             return f"oneDNN has no fast conversion for {label(view.dtype)}"
         if not view.is_describable:
             return "oneDNN takes no unaligned data, and no negative or overlapping strides"
-    if (dst.dtype == F16) != (src.dtype == F16) and not _converts_halves():
-        return "oneDNN has no float16 conversion on this CPU"
+    if (dst.dtype == F16) != (src.dtype == F16) and not _converts(F16):
+        return _NO_HALVES
     if careful and _may_lose_nan(dst, src):
         return "oneDNN turns NaN into an integer"
     return ""
 
 
 @cache
-def _converts_halves() -> bool:
-    descs = (("src", View.dense(0, (64,), F16).desc), ("dst", View.dense(0, (64,), F32).desc))
+def _converts(dtype: DType) -> bool:
+    descs = (("src", View.dense(0, (64,), dtype).desc), ("dst", View.dense(0, (64,), F32).desc))
     return fast_kernel(Spec("reorder", descs)) is not None
 
 

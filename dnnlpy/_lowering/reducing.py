@@ -56,22 +56,25 @@ def as_matrix(view: View) -> View:
 def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> View:
     """The max, min, sum or mul of each row of before(src), as a new float32 column."""
     before = map_operands(before, lambda view: view.broadcast_to(src.shape))
-    if not before and runs_across_rows(src):
-        return _reduce_across(b, src, Link("add" if algorithm == "sum" else algorithm))
     *outer, length = src.shape
-    pieces, tail = divmod(length, _LONGEST_SUM)
-    parts = b.temp((*outer, pieces + (tail > 0)))
+    across = runs_across_rows(src)
+    longest = _SLICES**2 if across else _LONGEST_SUM
+    pieces, tail = divmod(length, longest)
+    parts = b.temp((*outer, pieces + (tail > 0)), F32, src.order if across else None)
 
     def split(view: View) -> View:
-        return view.narrow(-1, 0, length - tail).regroup((*outer, pieces, _LONGEST_SUM))
+        return view.narrow(-1, 0, length - tail).regroup((*outer, pieces, longest))
 
     def rest(view: View) -> View:
         return view.narrow(-1, length - tail, tail)
 
     def tile(b: Builder, dst: View, src: View, *operands: View) -> None:
         if before:
-            src, raw = b.temp(src.shape), src
+            src, raw = b.temp(src.shape, F32, src.order if across else None), src
             elementwise(b, src, raw, rebind(before, operands))
+        if across:
+            copy(b, dst, _reduce_across(b, src, Link("add" if algorithm == "sum" else algorithm)))
+            return
         src = dense_copy(b, src)
         if src.shape[-1] == 1:  # oneDNN refuses to reduce nothing
             copy(b, dst, src)
@@ -88,10 +91,11 @@ def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> Vi
             copy(b, dst, result)
 
     inputs = [src, *operands_of(before)]
+    in_tiles = partial(for_rows, b, body=tile, cost=0.1, elements=8 * TILE if across else TILE)
     if pieces:
-        for_rows(b, [parts.narrow(-1, 0, pieces).expand_dims(-1), *map(split, inputs)], tile, 0.1)
+        in_tiles([parts.narrow(-1, 0, pieces).expand_dims(-1), *map(split, inputs)])
     if tail:
-        for_rows(b, [parts.narrow(-1, pieces, 1), *map(rest, inputs)], tile, 0.1)
+        in_tiles([parts.narrow(-1, pieces, 1), *map(rest, inputs)])
     return parts if parts.shape[-1] == 1 else reduce_rows(b, parts, algorithm)
 
 
@@ -99,7 +103,7 @@ def runs_across_rows(view: View) -> bool:
     """Whether the rows lie side by side in memory, as the columns of a row-major matrix do."""
     axes = zip(view.shape[:-1], view.strides)
     side_by_side = any(size >= 16 and stride == view.dtype.itemsize for size, stride in axes)
-    return side_by_side and view.shape[-1] > 1 and view.size >= TILE
+    return side_by_side and view.shape[-1] > 1 and view.size >= 4096
 
 
 def _reduce_across(b: Builder, src: View, link: Link) -> View:

@@ -12,6 +12,7 @@ from ..dtypes import F32
 CopyTile = Callable[[Builder, View, View], None]
 
 _TILE_BYTES = 1 << 20
+_STREAM_BYTES = 16 << 20
 _EDGE_BYTES = 2048
 _BLOCK = 16
 _BAND = 64 << 10  # elements
@@ -24,7 +25,7 @@ def _source_axis(dst: View, src: View) -> int | None:
         return None
     axis = src.strides.index(4)
     rows, columns = dst.shape[axis], dst.shape[-1]
-    large = min(rows, columns) >= 2 * _BLOCK and rows * columns >= 4096
+    large = min(rows, columns) > 8 and rows * columns >= 4096
     return axis if large and dst.strides[-1] == 4 and src.strides[-1] else None
 
 
@@ -32,8 +33,10 @@ def copy_chunk(dst: View, src: View, lanes: int) -> Shape:
     """A tile that is long in the inner axis of both sides."""
     shape, itemsize = dst.shape, dst.dtype.itemsize
     moving = [axis for axis in src.order if src.strides[axis]]
-    if moving == sorted(moving):
-        return chunk_for(shape, _TILE_BYTES // itemsize, lanes)
+    has_long_runs = bool(shape) and src.strides[-1] == itemsize and shape[-1] * itemsize >= 128
+    if moving == sorted(moving) or has_long_runs:
+        # After streaming through L2, each further call costs a microsecond or two of cache misses.
+        return chunk_for(shape, _STREAM_BYTES // itemsize, lanes)
     chunk = [1] * len(shape)
     if (axis := _source_axis(dst, src)) is not None:
         size = shape[axis] * shape[-1]
@@ -69,17 +72,25 @@ def through_blocks(b: Builder, dst: View, src: View, copy_tile: CopyTile) -> boo
     """oneDNN transposes one element at a time, except into blocks of 16. So go by way of those."""
     if dst.ndim != 2 or dst.dtype != F32 or _source_axis(dst, src) is None:
         return False
-    if not src.mT.is_dense:
-        src, strided = b.temp(src.shape[::-1]).mT, src
-        copy_tile(b, src, strided)
-    rows, (count, tail) = dst.shape[0], divmod(dst.shape[1], _BLOCK)
+    # The blocks run along a long axis, of a side that is dense.
+    if dst.shape[1] < 2 * _BLOCK:
+        if not dst.is_dense:
+            return False
+    else:
+        dst, src = dst.mT, src.mT
+        if not src.is_dense:
+            if src.shape[1] < 2 * _BLOCK:
+                return False
+            src, strided = b.temp(src.shape), src
+            copy_tile(b, src, strided)
+    (count, tail), width = divmod(dst.shape[0], _BLOCK), dst.shape[1]
 
     def in_blocks(view: View) -> View:
-        return view.narrow(1, 0, count * _BLOCK).regroup((rows, count, _BLOCK))
+        return view.narrow(0, 0, count * _BLOCK).regroup((count, _BLOCK, width))
 
-    blocks = b.temp((rows, count, _BLOCK), F32, (1, 0, 2))
+    blocks = b.temp((count, _BLOCK, width), F32, (0, 2, 1))
     copy_tile(b, blocks, in_blocks(src))
     copy_tile(b, in_blocks(dst), blocks)
     if tail:
-        copy_tile(b, *(view.narrow(1, count * _BLOCK, tail) for view in (dst, src)))
+        copy_tile(b, *(view.narrow(0, count * _BLOCK, tail) for view in (dst, src)))
     return True

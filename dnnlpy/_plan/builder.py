@@ -159,7 +159,18 @@ def chunk_for(shape: Shape, elements: int, lanes: int = 1) -> Shape:
     """A tile of whole inner axes and about `elements` at most, in a number that suits the lanes."""
     total = math.prod(shape)
     tiles = round_up(ceil_div(total, max(elements, 1)), lanes)
-    room = ceil_div(total, tiles)
+    room, tried = ceil_div(total, tiles), []
+    row = shape[-1] if shape and room >= shape[-1] else 1  # whole rows stay whole
+    for count in (1, 2, 3, 4):
+        chunk = _chunk(shape, max(ceil_div(room, count), row))
+        busiest = ceil_div(math.prod(map(ceil_div, shape, chunk)), lanes) * math.prod(chunk)
+        if lanes == 1 or len(shape) == 1 or busiest * lanes <= 1.2 * total:
+            return chunk
+        tried.append((busiest, count, chunk))
+    return min(tried)[2]
+
+
+def _chunk(shape: Shape, room: int) -> Shape:
     chunk: list[int] = []
     for size in reversed(shape):
         part = ceil_div(size, ceil_div(size, max(room, 1)))

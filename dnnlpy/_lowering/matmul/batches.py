@@ -2,15 +2,20 @@
 
 import math
 
-from ..._plan.builder import Builder
+from ..._plan.builder import Builder, chunk_for
 from ..._plan.views import View, merge_axes
 from ...arrays import Shape
+from ...dtypes import F32, FLOATS
+from ..chains import ADD, MUL
+from ..copying import copy
 from ..elementwise import elementwise
 from .product import Lower, Product
 from .splitting import in_two_steps, with_plain_weights
 
 _LONG_K = 1024
 _WORTH_A_CALL = 2000  # nanoseconds
+_A_KERNEL_CALL = 28  # nanoseconds
+_TINY_TILE = 1 << 17  # elements, of all three operands
 
 
 def has_kernel_batch(view: View) -> bool:
@@ -83,6 +88,43 @@ def loop(b: Builder, p: Product, lower: Lower) -> bool:
     if count == 1 or suits_kernel(p) or p.nanoseconds < _WORTH_A_CALL * count:
         return False
     p.tiled(b, (*[1] * (len(p.batch) - 1), p.batch[-1], *p.sizes), lower, shared=True)
+    return True
+
+
+def across_the_batch(b: Builder, p: Product, lower: Lower) -> bool:
+    """A kernel call costs more than a tiny matrix does. So vectors run along the batch instead."""
+    m, n, k = p.sizes
+    elements = m * k + k * n + m * n
+    nanoseconds = 0.16 * elements + 0.06 * m * n * k + 0.2 * m * k
+    views = (p.dst, p.left.view, p.right.view)
+    if len(p.batch) != 1 or p.batch[0] < 1024 or nanoseconds > _A_KERNEL_CALL:
+        return False
+    if p.left.before or p.right.before or any(v.blocked or v.dtype not in FLOATS for v in views):
+        return False
+
+    def batch_last(b: Builder, view: View) -> View:
+        return b.temp(view.shape, F32, (1, 2, 0))
+
+    def multiply_add(b: Builder, total: View, column: View, row: View) -> None:
+        elementwise(b, total, row, [(MUL, column), (ADD, total)])
+
+    def multiply(b: Builder, total: View, column: View, row: View) -> None:
+        elementwise(b, total, row, [(MUL, column)])
+
+    def tile(b: Builder, p: Product) -> None:
+        total, left, right = (batch_last(b, view) for view in (p.dst, p.left.view, p.right.view))
+        copy(b, left, p.left.view)
+        copy(b, right, p.right.view)
+        grid = (*total.shape, k)
+        terms = (total.expand_dims(3), left.expand_dims(2), right.mT.expand_dims(1))
+        for start, count, body in ((0, 1, multiply), (1, k - 1, multiply_add)):
+            if count:
+                views = [view.broadcast_to(grid).narrow(3, start, count) for view in terms]
+                b.tiled(views[0].shape, (grid[0], 1, n, 1), views, body)
+        elementwise(b, p.dst, total, p.after)
+
+    lanes = b.threads_for(p.nanoseconds)
+    p.tiled(b, (*chunk_for(p.batch, _TINY_TILE // elements, lanes), m, n, k), tile, shared=True)
     return True
 
 

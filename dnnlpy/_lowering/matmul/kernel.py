@@ -168,7 +168,7 @@ def _prefers_gemm(p: Product) -> bool:
     """Where oneDNN's older gemm is faster: up to 3 times on a few vectors, else by a tenth."""
     m, n, k = p.sizes
     left, right = p.left.view, p.right.view
-    if p.batch or right.blocked or max(m, n) * k < 1 << 14:
+    if p.batch or right.blocked or max(m, n) * k < 1 << 13:
         return False
     if right.dtype != F32:
         large = min(m, n, k) >= 512 and left.is_dense and right.is_dense and p.dst.is_dense
@@ -179,7 +179,9 @@ def _prefers_gemm(p: Product) -> bool:
         return n == 1 or not walks_well
     few_rows = left.is_dense and m <= (8 if right.is_dense else 4) and n * k >= 1 << 17
     copies_b = min(m, n, k) >= 256 and (not right.is_dense or n % 1024 == 0)
-    return few_rows or copies_b or (min(m, n) >= 512 and k > 1024)
+    plain = left.is_dense and right.is_dense
+    has_short_blocks = plain and m >= 32 and n > 16 and n % 64 > 0 and n * k <= 1 << 17
+    return few_rows or copies_b or has_short_blocks or (min(m, n) >= 512 and k > 1024)
 
 
 def _is_row(view: View) -> bool:

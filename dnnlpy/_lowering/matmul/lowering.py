@@ -12,7 +12,7 @@ from ..elementwise import elementwise
 from . import batches, converting, vectors
 from .kernel import multiply, operand_dtypes
 from .product import Factor, Product
-from .splitting import in_two_steps, split_k, split_long_axes, with_plain_weights
+from .splitting import in_two_steps, share_rows, split_k, split_long_axes, with_plain_weights
 
 # Sums pass through float32, which is exact for this many products of 8-bit values.
 _EXACT_LENGTH = 2**24 // (256 * 256)
@@ -67,13 +67,15 @@ def _with_scales_last(p: Product) -> Product:
 _REWRITES = (
     batches.compute_once,
     batches.fold,
+    batches.across_the_batch,
     batches.loop,
     vectors.as_sums,
     batches.loop_if_k_is_long,
     split_long_axes,
     vectors.transpose,
-    vectors.as_two_vectors,
+    vectors.as_dots,
     converting.convert,
+    share_rows,
 )
 
 

@@ -6,7 +6,7 @@ from ..._ffi.programs import INVALID
 from ..._plan.builder import Builder, chunk_for
 from ..._plan.views import View
 from ...algorithms import Link
-from ...arrays import Array
+from ...arrays import Array, ceil_div
 from ...dtypes import BF16, F32, U8
 from ...reference.formulas import SMALLEST_SCALE, quantize_rows
 from ..chains import ADD, MUL, SUB
@@ -14,6 +14,7 @@ from ..copying import dense_copy
 from ..reducing import for_rows
 from .lowering import matmul
 from .product import Factor, Lower, Product
+from .splitting import rows_a_thread
 
 _TILE = 1 << 21
 _FEWEST_ROWS = 256  # with fewer, the kernel waits for the weights
@@ -26,7 +27,12 @@ def _by_rows(b: Builder, p: Product, body: Lower) -> None:
         return
     p = p.broadcast()
     _, n, k = p.sizes
-    p.tiled(b, (*chunk_for(p.dst.shape[:-1], max(_TILE // k, _FEWEST_ROWS)), n, k), body)
+    most = max(_TILE // k, _FEWEST_ROWS)
+    if rows := rows_a_thread(b, p):
+        rounds = ceil_div(rows, _FEWEST_ROWS * 2)
+        p.tiled(b, (*p.batch, ceil_div(rows, rounds), n, k), body, shared=True)
+    else:
+        p.tiled(b, (*chunk_for(p.dst.shape[:-1], most), n, k), body)
 
 
 def bfloat16_matmul(b: Builder, p: Product) -> None:

@@ -1,13 +1,40 @@
 """Products done in parts."""
 
+import math
+
 import numpy as np
 
 from ..._plan.builder import Builder
+from ...arrays import ceil_div
 from ..chains import ADD
 from ..copying import copy, dense_copy
 from ..elementwise import elementwise
 from .kernel import LONGEST_AXIS, can_hold_partial
 from .product import Factor, Lower, Product
+
+_WEIGHTS_IN_L2 = 768 << 10  # bytes
+
+
+def rows_a_thread(b: Builder, p: Product) -> int:
+    """How many rows each thread should take for its own, or 0 if the kernel should share them out.
+
+    The kernel splits the columns too, unevenly, and then threads write to the same cache lines.
+    """
+    m, n, k = p.sizes
+    threads = b.threads_for(p.nanoseconds)
+    rows = ceil_div(m, threads)
+    in_l2 = n * k * p.right.view.dtype.itemsize <= _WEIGHTS_IN_L2
+    suits = threads > 1 and math.prod(p.batch) == 1 and p.left.view.is_dense and p.dst.is_dense
+    return rows if suits and rows >= (16 if in_l2 else 192) else 0
+
+
+def share_rows(b: Builder, p: Product, lower: Lower) -> bool:
+    rows = rows_a_thread(b, p)
+    weights = p.right.view
+    if not rows or not (weights.blocked or weights.size * 4 <= 2 * _WEIGHTS_IN_L2):
+        return False
+    p.tiled(b, (*p.batch, rows, *p.sizes[1:]), lower, shared=True)
+    return True
 
 
 def with_plain_weights(b: Builder, p: Product) -> Product:

@@ -1,14 +1,17 @@
 """Rewrites of products with very few rows or columns."""
 
 from ..._ffi.features import isa
-from ..._plan.builder import Builder
+from ..._plan.builder import Builder, chunk_for
 from ..._plan.views import View
 from ...dtypes import F32, FLOATS
 from ..chains import MUL
+from ..copying import dense_copy
 from ..elementwise import elementwise
 from ..reducing import reduce_rows
 from .product import Factor, Lower, Product
 from .splitting import in_two_steps
+
+_DOTS_TILE = 1 << 17  # elements
 
 
 def as_sums(b: Builder, p: Product, lower: Lower) -> bool:
@@ -41,16 +44,23 @@ def transpose(b: Builder, p: Product, lower: Lower) -> bool:
     return True
 
 
-def as_two_vectors(b: Builder, p: Product, lower: Lower) -> bool:
-    """With AVX-512, oneDNN dots a matrix's rows with two vectors faster than with one."""
-    if p.batch or p.left.before or p.right.before or p.right.view.blocked:
+def as_dots(b: Builder, p: Product, lower: Lower) -> bool:
+    """For up to four columns, AVX-512 has a kernel that fills its registers with whole rows."""
+    if p.batch or p.left.before or p.right.before or p.right.view.blocked or "avx512" not in isa():
         return False
-    p = p.transposed() if p.sizes[1] == 1 else p
-    (m, n, k), matrix = p.sizes, p.right.view
-    suits = matrix.dtype == F32 and matrix.mT.is_dense and "avx512" in isa()
-    if m > 1 or min(n, k) < 128 or n * k < 1 << 20 or not suits:
+    p = p.transposed() if p.sizes[0] == 1 else p
+    (m, n, k), matrix = p.sizes, p.left.view
+    pays = m >= 1024 and k >= 16 * n if n > 1 else min(m, k) >= 128 and m * k >= 1 << 20
+    if n > 4 or not pays or not matrix.is_dense or matrix.dtype != F32:
         return False
-    both = b.temp((2, n))
-    lower(b, Product(both, Factor(p.left.view.broadcast_to((2, k))), p.right))
-    elementwise(b, p.dst, both.narrow(0, 0, 1), p.after)
+
+    def tile(b: Builder, p: Product) -> None:
+        count = max(n, 2)  # it is faster on two vectors than on one
+        vectors = dense_copy(b, p.right.view.mT.broadcast_to((count, k)))
+        flipped = b.temp((count, p.sizes[0]))
+        lower(b, Product(flipped, Factor(vectors), Factor(p.left.view.mT)))
+        elementwise(b, p.dst, flipped.narrow(0, 0, n).mT, p.after)
+
+    most = max(_DOTS_TILE // k, 256) if n == 4 else 8192
+    p.tiled(b, (*chunk_for((m,), most, b.threads_for(p.nanoseconds)), n, k), tile, shared=True)
     return True
