@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._plan.buffers import round_up
-from .._plan.builder import Builder, chunk_for
+from .._plan.builder import Builder
 from .._plan.views import View, simplify
 from ..algorithms import Link
 from ..arrays import ceil_div
@@ -52,22 +52,15 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
     if not crossed or not dst.is_dense or dst.dtype != F32 or columns < 64 or columns % 512 == 0:
         return False
     b.note("a row plus a column, as a product that reads almost nothing")
-
-    def with_ones(b: Builder, source: View, index: int) -> View:
-        pair = b.temp((2, source.size))
-        copy(b, pair.narrow(0, index, 1), source)
-        copy(b, pair.narrow(0, 1 - index, 1), b.constant(np.ones(source.size, F32)))
-        return pair
-
-    def band(b: Builder, dst: View, row: View, column: View) -> None:
-        left = dense_copy(b, with_ones(b, column.unbroadcast().mT, 0).mT)
-        views = {"src": left, "weights": with_ones(b, row.unbroadcast(), 1), "dst": dst}
-        found = b.try_kernel("matmul", views, skip="brg")
-        assert found, "oneDNN has gemm on every CPU"
-
-    lanes = b.threads_for(dst.size / 20)
-    b.tiled(dst.shape, (ceil_div(rows, lanes), columns), [dst, row, column], band, lanes)
-    return True
+    left, right = b.temp((2, rows)), b.temp((2, columns))
+    for target, index, source in (
+        (left, 0, column.unbroadcast().mT),
+        (right, 1, row.unbroadcast()),
+    ):
+        copy(b, target.narrow(0, index, 1), source)
+        copy(b, target.narrow(0, 1 - index, 1), b.constant(np.ones(target.shape[1], F32)))
+    views = {"src": dense_copy(b, left.mT), "weights": right, "dst": dst}
+    return b.try_kernel("matmul", views, skip="brg", threads=b.threads_for(dst.size / 20))
 
 
 def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lower) -> bool:
@@ -94,24 +87,15 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
         wanted = any(inner) and math.prod(shape) <= min(view.size // 4, _LARGEST_EXPANSION)
         return view.laid_out(shape, view.strides) if wanted else None
 
-    def prepared(b: Builder, view: View) -> View:
+    def prepared(view: View) -> View:
         small = expanded(view)
         return view if small is None else dense_copy(b, small).broadcast_to(view.shape)
 
     inputs = [grouped(view) for view in (src, *operands_of(chain))]
     if not any(map(expanded, inputs)):
         return False
-
-    def part(b: Builder, dst: View, *inputs: View) -> None:
-        main, first, *operands = simplify([dst, *(prepared(b, view) for view in inputs)])
-        lower(b, main, first, rebind(chain, operands))
-
-    # Each thread expands what it will read, so that no other core's cache holds that.
-    main = grouped(dst)
-    lanes = b.threads_for(dst.size / 20)
-    (count, *inner) = chunk_for(main.shape, main.size, lanes)
-    is_even = tuple(inner) == main.shape[1:] and (axis > 0 or count >= 16)
-    b.tiled(main.shape, (count, *inner) if is_even else main.shape, [main, *inputs], part, lanes)
+    main, first, *operands = simplify([grouped(dst), *map(prepared, inputs)])
+    lower(b, main, first, rebind(chain, operands))
     if whole < size:
         rest = partial(View.narrow, axis=axis, start=whole, count=size - whole)
         last, first, *operands = simplify([*map(rest, (dst, src, *operands_of(chain)))])

@@ -23,6 +23,7 @@ from .copying import NUMPY_TILE, copy, is_read_by_numpy
 from .tiles import form_of, lower_tile
 
 TILE = 32 << 10  # elements; a few float32 tiles fit in L2
+WHOLE = 16 << 20  # for a single kernel, which has no intermediate to keep in cache
 
 
 def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
@@ -61,7 +62,7 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     )
     by_numpy = any(not has_kernel(link) and link.name not in COMPOSED for link, _ in chain)
     by_numpy = by_numpy or b.careful or any(map(is_read_by_numpy, views))
-    elements = 32 * TILE if one_kernel else NUMPY_TILE if by_numpy else TILE
+    elements = WHOLE if one_kernel else NUMPY_TILE if by_numpy else TILE
     # A tile of one matrix keeps each operand in a form that needs no gathering.
     chunk = chunk_for(dst.shape, min(elements, block) if block >= 2048 else elements, lanes)
 

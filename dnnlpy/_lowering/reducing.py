@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from .._ffi.programs import INVALID
+from .._plan.buffers import round_up
 from .._plan.builder import Body, Builder, chunk_for
 from .._plan.views import View, merge_axes
 from ..algorithms import Link
@@ -57,8 +58,14 @@ def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> Vi
     """The max, min, sum or mul of each row of before(src), as a new float32 column."""
     before = map_operands(before, lambda view: view.broadcast_to(src.shape))
     *outer, length = src.shape
-    across = runs_across_rows(src)
-    longest = _SLICES**2 if across else _LONGEST_SUM
+    across, link = runs_across_rows(src), Link("add" if algorithm == "sum" else algorithm)
+    if across and not before and src.size <= 8 * TILE:
+        return _reduce_across(b, src, link)
+    longest, elements = _LONGEST_SUM, TILE
+    if across:  # a tile is one piece of all neighbouring rows, which is one block of memory
+        width = max(abs(src.strides[-1]) // src.dtype.itemsize, 16)
+        longest = min(round_up(ceil_div(2 * TILE, width), _SLICES**2), _LONGEST_SUM)
+        elements = min(longest * width, 16 * TILE)
     pieces, tail = divmod(length, longest)
     parts = b.temp((*outer, pieces + (tail > 0)), F32, src.order if across else None)
 
@@ -73,7 +80,7 @@ def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> Vi
             src, raw = b.temp(src.shape, F32, src.order if across else None), src
             elementwise(b, src, raw, rebind(before, operands))
         if across:
-            copy(b, dst, _reduce_across(b, src, Link("add" if algorithm == "sum" else algorithm)))
+            copy(b, dst, _reduce_across(b, src, link))
             return
         src = dense_copy(b, src)
         if src.shape[-1] == 1:  # oneDNN refuses to reduce nothing
@@ -91,7 +98,7 @@ def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> Vi
             copy(b, dst, result)
 
     inputs = [src, *operands_of(before)]
-    in_tiles = partial(for_rows, b, body=tile, cost=0.1, elements=8 * TILE if across else TILE)
+    in_tiles = partial(for_rows, b, body=tile, cost=0.1, elements=elements)
     if pieces:
         in_tiles([parts.narrow(-1, 0, pieces).expand_dims(-1), *map(split, inputs)])
     if tail:

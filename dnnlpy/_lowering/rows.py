@@ -22,7 +22,7 @@ from .chains import (
     Chain,
 )
 from .copying import copy, dense_copy
-from .elementwise import TILE, elementwise
+from .elementwise import TILE, WHOLE, elementwise
 from .reducing import as_matrix, for_rows, reduce_rows, runs_across_rows
 
 _LONGEST_ROW = 1 << 16  # that a kernel sums accurately
@@ -66,7 +66,7 @@ def _normalize(
             copy(b, dst, result)
 
     direct = dst.is_dense and src.is_dense and dst.dtype == src.dtype == F32 and not b.careful
-    for_rows(b, [dst, src], tile, cost, list(shared.values()), 8 * TILE if direct else TILE)
+    for_rows(b, [dst, src], tile, cost, list(shared.values()), WHOLE if direct else TILE)
 
 
 def _by_formula(

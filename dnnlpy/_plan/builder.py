@@ -160,7 +160,8 @@ def chunk_for(shape: Shape, elements: int, lanes: int = 1) -> Shape:
     total = math.prod(shape)
     tiles = round_up(ceil_div(total, max(elements, 1)), lanes)
     room, tried = ceil_div(total, tiles), []
-    row = shape[-1] if shape and room >= shape[-1] else 1  # whole rows stay whole
+    has_rows = len(shape) > 1 and shape[-1] <= min(elements, total // (2 * lanes))
+    row = shape[-1] if has_rows else 1  # which stay whole
     for count in (1, 2, 3, 4):
         chunk = _chunk(shape, max(ceil_div(room, count), row))
         busiest = ceil_div(math.prod(map(ceil_div, shape, chunk)), lanes) * math.prod(chunk)

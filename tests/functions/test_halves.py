@@ -1,6 +1,7 @@
 """float16 conversions give NumPy's bits."""
 
 import numpy as np
+import pytest
 
 import dnnlpy as dn
 
@@ -23,7 +24,16 @@ def test_narrowing_rounds_to_even_at_and_beside_every_tie():
         assert dn.astype(x, np.float16).tobytes() == x.astype(np.float16).tobytes()
 
 
-def test_narrowing_overflows_to_infinity():
-    x = np.resize(np.float32([1, 65519.9, 65520, -1e9, np.inf, np.nan]), 60_000)
+@pytest.mark.parametrize("last", [-np.inf, np.nan])
+def test_narrowing_overflows_to_infinity(last):
+    x = np.resize(np.float32([1, -0.0, 65519.9, 65520, -1e9, -3e38, np.inf, last]), 60_000)
     with np.errstate(over="ignore"):
-        np.testing.assert_array_equal(dn.astype(x, np.float16), x.astype(np.float16))
+        assert dn.astype(x, np.float16).tobytes() == x.astype(np.float16).tobytes()
+
+
+def test_narrowing_random_bits_needs_no_numpy():
+    bits = np.random.default_rng(0).integers(0, 1 << 32, 300_000, np.uint32)
+    x = bits.view(np.float32)[~np.isnan(bits.view(np.float32))]
+    with np.errstate(over="ignore"):
+        assert dn.astype(x, np.float16).tobytes() == x.astype(np.float16).tobytes()
+    assert "NumPy" not in dn.explain(dn.astype, x, np.float16)

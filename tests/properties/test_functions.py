@@ -146,6 +146,11 @@ def matmul_shapes(case):
     m, k, n = case.shape((3,), most=case.pick(2000, 100_000, 3_000_000) // max(1, np.prod(batch)))
     if not batch and case.chance(25):  # large enough to be converted in parts
         m, k, n = case.pick((2, 700, 900), (900, 700, 3), (2, 300_001, 3), (1, 400_000, 1))
+    elif not batch and case.chance(25):  # a few long dot products for each row
+        m, k, n = case.pick((1601, 700, 1), (1, 700, 1601), (17_000, 65, 4), (300, 1001, 2))
+    elif batch and case.chance(12):  # enough tiny matrices to work along the batch
+        batch = case.pick((1100,), (7001,), (40, 33))
+        m, k, n = (case.pick(1, 2, 3, 4, 5) for _ in range(3))
     elif batch and case.chance(15):  # long enough for threads to share K
         batch, (m, k, n) = batch[:1], case.pick((8, 33_000, 8), (64, 2048, 33))
     a, b = (*case.broadcastable(batch), m, k), (*case.broadcastable(batch), k, n)

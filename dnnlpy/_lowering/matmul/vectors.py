@@ -11,7 +11,7 @@ from ..reducing import reduce_rows
 from .product import Factor, Lower, Product
 from .splitting import in_two_steps
 
-_DOTS_TILE = 1 << 17  # elements
+_DOTS_TILE = 1 << 14  # rows
 
 
 def as_sums(b: Builder, p: Product, lower: Lower) -> bool:
@@ -50,7 +50,8 @@ def as_dots(b: Builder, p: Product, lower: Lower) -> bool:
         return False
     p = p.transposed() if p.sizes[0] == 1 else p
     (m, n, k), matrix = p.sizes, p.left.view
-    pays = m >= 1024 and k >= 16 * n if n > 1 else min(m, k) >= 128 and m * k >= 1 << 20
+    shortest, smallest = (16 * n, 1 << 18) if n > 1 else (128, 1 << 20)
+    pays = m >= 128 and k >= shortest and m * k >= smallest
     if n > 4 or not pays or not matrix.is_dense or matrix.dtype != F32:
         return False
 
@@ -61,6 +62,7 @@ def as_dots(b: Builder, p: Product, lower: Lower) -> bool:
         lower(b, Product(flipped, Factor(vectors), Factor(p.left.view.mT)))
         elementwise(b, p.dst, flipped.narrow(0, 0, n).mT, p.after)
 
-    most = max(_DOTS_TILE // k, 256) if n == 4 else 8192
-    p.tiled(b, (*chunk_for((m,), most, b.threads_for(p.nanoseconds)), n, k), tile, shared=True)
+    p.tiled(
+        b, (*chunk_for((m,), _DOTS_TILE, b.threads_for(p.nanoseconds)), n, k), tile, shared=True
+    )
     return True
