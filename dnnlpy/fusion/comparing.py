@@ -14,6 +14,7 @@ from .fuse import FIRST_SURVEY, run_traced, survey
 from .fusing import Step, fuse_steps, plain_steps
 from .graph import Graph, Layout, Root
 from .lazy import Lazy
+from .reach import ANYTHING
 from .running import step_routine
 from .trace import Trace
 
@@ -71,7 +72,7 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
         def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
             return _step_by_step(graph, inputs, steps_of(graph), do)
 
-        reach = survey(function, args, kwargs, FIRST_SURVEY)
+        reach = survey(function, args, kwargs, FIRST_SURVEY) or ANYTHING
         return run_traced(Trace(evaluate, reach, Lazy), function, args, kwargs)
 
     return Comparison(run(fuse_steps, checked), run(plain_steps, by_reference), checks)

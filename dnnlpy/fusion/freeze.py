@@ -1,31 +1,26 @@
 """The `freeze` decorator: `fuse` that records its body once for each kind of call."""
 
 import functools
+import types
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
-from .._plan.routines import MAX_ENTRIES
+from .._plan.routines import ROUTINES, remember
 from ..arrays import Array
 from ..errors import InvalidArgumentsError, InvalidTypeError
+from ..functions.matmul import Packed
 from .fuse import FIRST_SURVEY, call_wrapped, survey
 from .graph import Graph, Layout
 from .lazy import Lazy
-from .reach import Reach
-from .running import GraphRoutine, evaluate, routine_for
-from .trace import ARRAY_TYPES, Trace
+from .reach import ANYTHING, Reach
+from .running import GraphRoutine, evaluate
+from .trace import ARRAY_TYPES, COPY_UP_TO, Trace
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-class _Recording(NamedTuple):
-    routine: "weakref.ref[GraphRoutine]"  # the plan cache decides how long it lives
-    constants: Sequence[Array]  # the graph's inputs after the arguments
-    results: Sequence[tuple[int, Layout]]  # each lies within one of the graph's outputs
-    is_tuple: bool
 
 
 def freeze(function: Callable[P, R]) -> Callable[P, R]:
@@ -36,95 +31,126 @@ def freeze(function: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(function):
         raise InvalidTypeError(f"freeze takes a function, not {function!r}")
-    recordings: dict[Hashable, _Recording] = {}
+    this = functools.partial(function)  # so that freezing the function again starts afresh
 
     @functools.wraps(function)
     def frozen(*args: P.args, **kwargs: P.kwargs) -> Any:
-        arrays = []
-        parts: list[Any] = [*kwargs]
+        arrays, objects = [], [this]
+        parts: list[Any] = [id(this), *kwargs]
         for value in (*args, *kwargs.values()):
-            if type(value) is Lazy and value.trace.is_open:
-                return call_wrapped(value.trace.wrap, function, args, kwargs)
+            if type(value) is Lazy:
+                if value.trace.is_open:
+                    return call_wrapped(value.trace.wrap, function, args, kwargs)
+                value = value.compute()
             if type(value) in ARRAY_TYPES:
                 arrays.append(x := np.asarray(value))
                 parts.append((x.shape, x.strides, x.dtype, x.flags.aligned))
             else:
-                parts.append(_key_of(value))
-        recording = recordings.get(key := tuple(parts))
-        routine = recording and recording.routine()
-        if recording and routine and routine.cached:
-            routine.hits += 1
+                parts.append(_key_of(value, objects))
+        recording = ROUTINES.get(key := tuple(parts))
+        if recording is None or recording.is_stale:
+            remember(key, recording := _Recording(function, args, kwargs, objects))
         else:
-            routine, recording = _record(function, args, kwargs)
-            if len(recordings) >= MAX_ENTRIES:
-                recordings.clear()
-            recordings[key] = recording
-            for value in (*args, *kwargs.values()):
-                if type(value) not in ARRAY_TYPES and type(value).__weakrefoffset__:
-                    weakref.finalize(value, recordings.pop, key, None)
-        outputs = routine.evaluate([*arrays, *recording.constants])
-        results = [place.within(outputs[index]) for index, place in recording.results]
-        return tuple(results) if recording.is_tuple else results[0]
+            recording.hits += 1
+        return recording.replay(arrays)
 
     return frozen
 
 
-def _key_of(value: Any) -> Any:
-    """It tells 1 from 1.0 and 0.0 from -0.0, and does not keep a model alive."""
+def _key_of(value: Any, objects: list[Any]) -> Any:
+    """Plain values count by what they hold. Others count by identity, and join `objects`."""
+    kind = type(value)
+    if value is None or isinstance(value, int | str | bytes | np.dtype):
+        return kind, value
+    if isinstance(value, float | complex | np.generic):
+        return kind, np.asarray(value).tobytes()  # which tells 0.0 from -0.0
+    if kind is slice:
+        value = (value.start, value.stop, value.step)
+    elif kind is types.MethodType:
+        value = (value.__func__, value.__self__)
     if isinstance(value, tuple):
-        return type(value), *map(_key_of, value)
-    if isinstance(value, float | complex | np.number):
-        return type(value), repr(value)
-    if not isinstance(value, Hashable):
+        return kind, *(_key_of(item, objects) for item in value)
+    is_array = kind is not Packed and (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__"))
+    if is_array or isinstance(value, list | dict | set | bytearray):
         raise InvalidTypeError(
-            f"freeze: an argument is or holds a {type(value).__name__}, which can change unseen. "
-            "Pass each array as an argument of its own, or use dn.fuse"
+            f"freeze: an argument is or holds a {kind.__name__}, which can change unseen. Pass "
+            "each array as a plain ndarray and an argument of its own, or use dn.fuse"
         )
-    return type(value), weakref.ref(value) if type(value).__weakrefoffset__ else value
+    objects.append(value)
+    return id(value)
 
 
 class _Rehearsal(Trace):
     """A trace on layouts alone."""
 
-    def flush(self) -> None:
-        raise InvalidArgumentsError(
-            "freeze: the body needs an array's values, for a NumPy step, a branch or a write. "
-            "Use dn.fuse"
-        )
-
     def wrap_argument(self, value: Any) -> Any:
-        if type(value) not in ARRAY_TYPES:
+        array = value.compute() if type(value) is Lazy else value
+        if type(array) not in ARRAY_TYPES:
             return value
-        argument = self.wrap(value)._pending(~len(self.inputs), Layout.of(value), True)
-        self.inputs.append(value)
+        argument = self.wrap(array)._pending(~len(self.inputs), Layout.of(array), True)
+        self.inputs.append(array)
         return argument
 
+    def by_numpy(self, name: str, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
+        _refuse(name, args)
 
-def _record(
-    function: Callable[..., Any], args: Any, kwargs: Any
-) -> tuple[GraphRoutine, _Recording]:
-    trace = _Rehearsal(evaluate, Reach(writes=False, arrays=[]), Lazy)
-    try:
-        result = call_wrapped(trace.wrap_argument, function, args, kwargs)
-    finally:
-        trace.is_open = False
-    if trace.large_operands:
-        reach = survey(function, args, kwargs, FIRST_SURVEY)
-        if reach is None or reach.writes:
+    def run_now(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        _refuse("a dnnlpy function with out=, or in a dtype that it leaves to NumPy,", args)
+
+    def flush(self) -> None:
+        _refuse("a scalar result, or another use of values,", ())
+
+
+def _refuse(what: str, args: Iterable[Any]) -> NoReturn:
+    dtypes = " and ".join(str(x.dtype) for x in args if hasattr(type(x), "dtype"))
+    raise InvalidArgumentsError(
+        f"freeze: {what} {dtypes and f'of {dtypes} '}is not recorded: use dn.fuse"
+    )
+
+
+class _Recording(GraphRoutine):
+    """A graph with the inputs that are not arguments. It lets go of them when an object dies."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, objects: Iterable[Any]
+    ) -> None:
+        trace = _Rehearsal(evaluate, Reach(writes=False, arrays=[]), Lazy)
+        try:
+            result = call_wrapped(trace.wrap_argument, function, args, kwargs)
+        finally:
+            trace.is_open = False
+        if (
+            trace.large_operands
+            and (survey(function, args, kwargs, FIRST_SURVEY) or ANYTHING).writes
+        ):
             raise InvalidArgumentsError(
                 "freeze: the body might change a large array that it uses. Pack that array, pass "
                 "it as an argument, or use dn.fuse"
             )
-    values = result if type(result) is tuple else (result,)
-    if not all(type(v) is Lazy and type(v.state) is Layout and v.root >= 0 for v in values):
-        raise InvalidArgumentsError(
-            "freeze: the body must return an array, or a tuple of them, that it computes from its "
-            "array arguments. For other results, use dn.fuse"
-        )
-    roots = tuple(sorted({value.root for value in values}))
-    routine = routine_for(Graph(tuple(trace.nodes), roots))
-    count = sum(type(value) in ARRAY_TYPES for value in (*args, *kwargs.values()))
-    results = [(roots.index(value.root), value.state) for value in values]
-    return routine, _Recording(
-        weakref.ref(routine), trace.inputs[count:], results, type(result) is tuple
-    )
+        self._is_tuple = type(result) is tuple
+        values = result if self._is_tuple else (result,)
+        if not all(type(v) is Lazy and type(v.state) is Layout and v.root >= 0 for v in values):
+            raise InvalidArgumentsError(
+                "freeze: the body must return an array, or a tuple of them, that it computes from "
+                "its array arguments. For other results, use dn.fuse"
+            )
+        roots = tuple(sorted({value.root for value in values}))
+        super().__init__(Graph(tuple(trace.nodes), roots))
+        self._results = [(roots.index(value.root), value.state) for value in values]
+        count = sum(type(value) in (*ARRAY_TYPES, Lazy) for value in (*args, *kwargs.values()))
+        self._constants = held = [trace.inputs[count:]]
+        self.nbytes += sum(array.nbytes for array in held[0] if array.nbytes <= COPY_UP_TO)
+        # Once an object is dead, another can have its id.
+        self._objects = [
+            weakref.ref(x, lambda _: held.clear()) if type(x).__weakrefoffset__ else x
+            for x in objects
+        ]
+
+    @property
+    def is_stale(self) -> bool:
+        return not self._constants
+
+    def replay(self, arrays: list[Array]) -> Any:
+        outputs = self.evaluate(arrays + self._constants[0])
+        results = [place.within(outputs[index]) for index, place in self._results]
+        return tuple(results) if self._is_tuple else results[0]

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from ..errors import Error, InvalidTypeError
 from .lazy import Lazy
-from .reach import Reach, reach_of
+from .reach import ANYTHING, Reach, reach_of
 from .running import evaluate
 from .trace import ARRAY_TYPES, COPY_UP_TO, Trace, unwrap
 
@@ -39,7 +39,7 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
         reach = None
         if worth > too_few and (reach := survey(function, args, kwargs, worth)) is None:
             too_few = worth
-        trace = Trace(evaluate, reach, Lazy)
+        trace = Trace(evaluate, reach or ANYTHING, Lazy)
         try:
             return run_traced(trace, function, args, kwargs)
         finally:
@@ -61,7 +61,8 @@ def survey(function: Callable[..., Any], args: Any, kwargs: Any, most_objects: i
 def call_wrapped(
     wrap: Callable[[Any], Any], function: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
-    return function(*map(wrap, args), **{name: wrap(value) for name, value in kwargs.items()})
+    positional = [*map(wrap, args)]  # first, so that values are wrapped in the order given
+    return function(*positional, **{name: wrap(value) for name, value in kwargs.items()})
 
 
 def run_traced(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

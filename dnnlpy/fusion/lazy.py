@@ -15,7 +15,7 @@ from ..functions import elementwise
 from ..functions.matmul import PLAIN_PRODUCT, Packed, matmul
 from ..functions.movement import COPY, astype
 from .graph import Layout, viewed
-from .trace import Recorded, unwrap
+from .trace import ARRAY_TYPES, Recorded, unwrap
 
 _SAME_NAME = (
     *("abs", "exp", "log", "negative", "reciprocal", "sqrt", "square", "tanh"),
@@ -45,7 +45,11 @@ def _agrees(ufunc: np.ufunc, *kinds: Any) -> bool:
 
 def _kind(value: Any) -> Any:
     kind = type(value)
-    return value.dtype if kind is Lazy or kind is ndarray or isinstance(value, np.generic) else kind
+    return (
+        value.dtype
+        if kind is Lazy or kind in ARRAY_TYPES or isinstance(value, np.generic)
+        else kind
+    )
 
 
 def _scalar_if_0d(result: Any) -> Any:

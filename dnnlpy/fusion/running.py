@@ -32,13 +32,9 @@ class GraphRoutine(Routine):
         return outputs
 
 
-def routine_for(graph: Graph) -> GraphRoutine:
-    return cached(graph, lambda: GraphRoutine(graph))
-
-
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """The arrays of the graph's outputs."""
-    return routine_for(graph).evaluate(inputs)
+    return cached(graph, lambda: GraphRoutine(graph)).evaluate(inputs)
 
 
 def step_routine(call: Signature) -> Routine:

@@ -102,7 +102,7 @@ class Trace:
     step on a large one runs at once, unless the body cannot write to it.
     """
 
-    def __init__(self, evaluate: Evaluate, reach: Reach | None, value_type: type[Recorded]) -> None:
+    def __init__(self, evaluate: Evaluate, reach: Reach, value_type: type[Recorded]) -> None:
         self.evaluate = evaluate
         self.reach = reach
         self.large_operands: list[int] = []  # the bytes of each one that the body holds itself
@@ -126,7 +126,7 @@ class Trace:
             array = array.copy("K")
         elif mutable and not is_private:
             self.large_operands.append(array.nbytes)
-            self.is_urgent |= self.reach is None or self.reach.writes
+            self.is_urgent |= self.reach.writes
         found = ~len(self.inputs), Layout.of(array)
         self.inputs.append(array)
         if not copied:
@@ -159,8 +159,7 @@ class Trace:
         return value
 
     def wrap_argument(self, value: Any) -> Any:
-        reach = self.reach
-        is_private = reach is not None and type(value) in ARRAY_TYPES and not reach.includes(value)
+        is_private = type(value) in ARRAY_TYPES and not self.reach.includes(value)
         return self.wrap(value, self.era if is_private else _SHARED)
 
     def run_now(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

@@ -1,5 +1,6 @@
 """`freeze` gives `fuse`'s answers, and records once for each kind of call."""
 
+import dataclasses
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -63,6 +64,8 @@ def test_the_body_runs_once_for_each_kind_of_call(randn):
     dn.cache_clear()
     scaled(x)
     assert len(runs) == 7
+    dn.freeze(scaled.__wrapped__)(x)
+    assert len(runs) == 8
 
 
 class Model:
@@ -110,13 +113,15 @@ def bump(x):
 @pytest.mark.parametrize(
     "body, cause",
     [
-        (lambda x: x - x.mean(), "needs an array's values"),
-        (lambda x: x * 2 if x[0, 0] > 0 else x * 3, "needs an array's values"),
-        (lambda x: x / np.sqrt(4), "needs an array's values"),
-        (bump, "needs an array's values"),
+        (lambda x: x - x.mean(), "mean of float32 is not recorded"),
+        (lambda x: x * 2 if x[0, 0] > 0 else x * 3, "indexing"),
+        (lambda x: x / np.sqrt(4), "divide of float32 and float64"),
+        (bump, "add of float32"),
+        (lambda x: dn.relu(x, out=x), "out="),
+        (lambda x: x[0] @ x[0], "scalar"),
         (lambda x: x.T, "must return"),
         (lambda x: [x * 2], "must return"),
-        (lambda x: x + np.ones((190, 190), np.float32)[None, None, :, :, None], "might change"),
+        (lambda x: x + np.sort(np.ones((190, 190, 1), np.float32)), "might change"),
     ],
 )
 def test_a_body_that_cannot_be_frozen_says_why(randn, body, cause):
@@ -127,7 +132,52 @@ def test_a_body_that_cannot_be_frozen_says_why(randn, body, cause):
     np.testing.assert_array_equal(x, before)
 
 
-@pytest.mark.parametrize("container", [list, tuple])
-def test_arrays_inside_an_argument_are_refused(randn, container):
-    with pytest.raises(dn.InvalidTypeError, match="argument of its own"):
-        dn.freeze(lambda x, more: x + more[0])(randn(3), container([randn(3)]))
+@pytest.mark.parametrize(
+    "holder", [lambda a: [a], lambda a: (a,), np.ma.array, lambda a: dn.quantize(a, np.int8)]
+)
+def test_arrays_that_could_change_unseen_are_refused(randn, holder):
+    with pytest.raises(dn.InvalidTypeError, match="can change unseen"):
+        dn.freeze(lambda x, more: x + 1)(randn(3), holder(randn(3)))
+
+
+def test_positional_and_keyword_arrays_keep_their_places(randn):
+    frozen, x, row = dn.freeze(lambda x, row: x - row), randn(300, 40), randn(40)
+    for _ in range(2):
+        for result in (frozen(x, row=row), frozen(row=row, x=x), frozen(x, row)):
+            np.testing.assert_array_equal(result, x - row)
+
+
+@dataclasses.dataclass(frozen=True)
+class Divisor:
+    value: float = dataclasses.field(compare=False)
+
+
+def test_objects_that_compare_equal_or_share_an_id_are_told_apart():
+    frozen, x = dn.freeze(lambda x, by: x / by.value), np.ones(4, np.float32)
+    for value in range(1, 50):
+        dn.testing.assert_close(frozen(x, Divisor(value)), x / value)
+
+
+def test_constants_go_with_the_function_an_argument_or_the_cache(randn):
+    x = randn(3, 190)
+
+    def product_with(weights):
+        frozen = dn.freeze(lambda x, activation: activation(x @ weights))
+        frozen(x, dn.relu)
+        return frozen
+
+    frozen = product_with(weights := randn(190, 190))
+    stored = weakref.ref(weights)
+    del frozen, weights
+    assert stored() is None
+
+    frozen, pack = dn.freeze(lambda x, packs: x @ packs[0]), dn.pack(randn(190, 8))
+    frozen(x, (pack,))
+    stored = weakref.ref(pack._array)
+    del pack
+    gc.collect()
+    assert stored() is None
+
+    dn.cache_clear()
+    frozen = product_with(small := randn(190, 160))
+    assert dn.cache_info().nbytes > small.nbytes

@@ -53,6 +53,23 @@ POKES = [
     "class poke:\n def __init__(self): row[2] = 100",
     "def steps():\n while True: row[2] = 100; yield\ng = steps()\ndef poke(): next(g)",
     "@dn.fuse\ndef inner(v): v[2] = 100\ndef poke(): inner(row)",
+    "def poke(): np.exp(row[:2] if True else 0, row[:2])",
+    "def poke(): (np.exp if row.size else np).__call__(row[:2], row[:2])",
+    "def poke():\n with open(np.__file__, 'rb') as file: file.readinto(row[:2])",
+    "from numpy.random import RandomState\ndef poke(): RandomState(0).shuffle(row)",
+    "def poke(): np.random.default_rng(0).shuffle(row)",
+    "def put(i): row[i] = 100\nf = np.frompyfunc(put, 1, 1)\ndef poke(): f(2)",
+    "class A(np.float32):\n def m(self): row[2] = 100\na = A(1)\ndef poke(): a.m()",
+    "class A:\n def __setattr__(self, *_): row[2] = 100\na = A()\ndef poke(): a.v = 1",
+    "class A:\n v = property(None, lambda *_: row.put(2, 9))\na = A()\ndef poke(): a.v = 1",
+    "class A:\n @functools.singledispatchmethod\n def __call__(self, _): row[2] = 100\n"
+    "a = A()\ndef poke(): a(1)",
+    "class A:\n def __init__(self, v=()): row[2 : 2 + len(v)] = v\n"
+    " @classmethod\n def m(cls): cls([100])\na = A()\ndef poke(): a.m()",
+    "class A:\n def m(self): row[2] = 100\nclass B(A):\n def n(self): super().m()\npoke = B().n",
+    "class M(type):\n __eq__ = type.__eq__\nclass A(metaclass=M):\n v = row\n"
+    "a = A()\ndef poke(): a.v[2] = 100",
+    "class A:\n v = row\n __dict__ = property(lambda _: 1 / 0)\na = A()\ndef poke(): a.v[2] = 100",
 ]
 
 
@@ -104,6 +121,21 @@ def test_an_argument_that_comes_back_from_an_inner_call(randn):
     np.testing.assert_array_equal(dn.fuse(body)(x), expected)
 
 
+def test_a_file_that_is_mapped_twice(randn, tmp_path):
+    x, path = randn(4, SIZE), tmp_path / "weights"
+    randn(SIZE, SIZE).tofile(path)
+    reader, writer = (np.memmap(path, np.float32, mode, shape=(SIZE, SIZE)) for mode in ("r", "r+"))
+    assert "matmul + mul" in dn.explain(dn.fuse(lambda x: x @ reader * 2), x)
+
+    def body(x, weights):
+        y = x @ weights
+        writer[1] = 0
+        return y
+
+    expected = x @ reader
+    dn.testing.assert_close(dn.fuse(body)(x, reader), expected)
+
+
 class Weights(NamedTuple):
     first: np.ndarray
     second: np.ndarray
@@ -114,7 +146,20 @@ class Model:
     weights: Weights
 
     def __call__(self, x):
+        return self.forward(x)
+
+    def forward(self, x):
         return dn.gelu(x @ self.weights.first + 1) @ self.weights.second + x
+
+
+@dataclasses.dataclass(frozen=True)
+class Derived(Model):
+    def __call__(self, x):
+        return self.doubled(super().forward(x))
+
+    @staticmethod
+    def doubled(x):
+        return x * 2
 
 
 def plans(fused, *args):
@@ -129,6 +174,9 @@ def test_large_weights_that_nothing_changes_stay_in_one_plan(randn):
     assert plans(dn.fuse(lambda x: dn.gelu(x @ w1 + 1) @ w2 + x), x) == {1}
     assert plans(dn.fuse(lambda x: inner(x).T @ by_name["w"] * 2), x[:4].T @ x[:4]) == {1}
     assert plans(dn.fuse(model), x[:4]) == {1}
+    assert plans(dn.fuse(Derived(Weights(w1, w2))), x[:4]) == {1}
+    assert plans(dn.fuse(lambda x: dn.softmax(np.tanh(dn.clip(x @ w1, 0, 1)), -1)), x) == {1}
+    assert plans(dn.fuse(lambda x: np.maximum(x @ w1, 0).astype(np.float16).reshape(-1)), x) == {1}
     assert plans(dn.fuse(lambda layers, x: sum(x @ w * 2 for w in layers)), [w1, w2], x) == {1}
 
 
