@@ -88,6 +88,7 @@ class Link(NamedTuple):
     beta: float = 0.0
     swapped: bool = False
     raw: bool = False  # asks for oneDNN's own kernel, even if that is not precise
+    trusted: bool = False  # its chain allows for what the kernel does with special values
 
     @property
     def row(self) -> Algorithm:

@@ -1,6 +1,7 @@
 """Builds and runs the shim's programs: many primitives in one crossing into C."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from .library import check, ffi, lib
 INVALID, DENORMAL, OVERFLOW, INEXACT = 1, 2, 8, 32
 FLAGGED: int = lib.SHIM_FLAGGED
 STACK_BYTES: int = lib.SHIM_STACK_BYTES
+_BYTES = ffi.typeof("char *")
 
 Address = tuple[int, int]  # a slot, and a byte offset from its base
 
@@ -81,8 +83,13 @@ def array_at(address: int, shape: Shape, strides: Shape, dtype: DType) -> Array:
     """An ndarray on memory that the caller keeps alive."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    span = sum(map(abs, reaches)) + dtype.itemsize
-    buffer = ffi.buffer(ffi.cast("char *", address - before), span)
+    before, span = _extent(shape, strides, dtype.itemsize)
+    buffer = ffi.buffer(ffi.cast(_BYTES, address - before), span)
     return np.ndarray(shape, dtype, buffer, before, strides)
+
+
+@lru_cache(1024)
+def _extent(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """How many bytes lie before the first element, and how many there are in all."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
+    return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + itemsize

@@ -11,7 +11,7 @@ from .._plan.views import View, simplify
 from ..algorithms import Link
 from ..arrays import ceil_div
 from ..dtypes import F32
-from .chains import ADD, SUB, Chain, Lower, operands_of, rebind
+from .chains import ADD, MUL, SUB, Chain, Lower, operands_of, rebind
 from .copying import copy, dense_copy
 
 _SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
@@ -42,24 +42,28 @@ def fullest_first(src: View, chain: Chain) -> tuple[View, Chain]:
 
 
 def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
-    """A row plus a column is the exact product [column, 1] @ [1; row], which only writes."""
+    """A matmul only writes. A row plus a column is the exact product [column, 1] @ [1; row]."""
     link, column = chain[0]
-    if len(chain) > 1 or link != ADD or dst.ndim != 2 or column is None or dst.size < 1 << 16:
+    if (
+        len(chain) > 1
+        or link not in (ADD, MUL)
+        or dst.ndim != 2
+        or column is None
+        or dst.size < 1 << 16
+    ):
         return False
     rows, columns = dst.shape
     crossed = row.unbroadcast().shape == (1, columns) and column.unbroadcast().shape == (rows, 1)
     # The kernel writes several rows at once, and at these widths they evict each other.
     if not crossed or not dst.is_dense or dst.dtype != F32 or columns < 64 or columns % 512 == 0:
         return False
-    b.note("a row plus a column, as a product that reads almost nothing")
-    left, right = b.temp((2, rows)), b.temp((2, columns))
-    for target, index, source in (
-        (left, 0, column.unbroadcast().mT),
-        (right, 1, row.unbroadcast()),
-    ):
-        copy(b, target.narrow(0, index, 1), source)
-        copy(b, target.narrow(0, 1 - index, 1), b.constant(np.ones(target.shape[1], F32)))
-    views = {"src": dense_copy(b, left.mT), "weights": right, "dst": dst}
+    b.note("a row and a column, as a product that reads almost nothing")
+    factors = [dense_copy(b, column.unbroadcast().mT), dense_copy(b, row.unbroadcast())]
+    for index, source in enumerate(factors) if link == ADD else ():
+        factors[index] = pair = b.temp((2, source.size))
+        copy(b, pair.narrow(0, index, 1), source)
+        copy(b, pair.narrow(0, 1 - index, 1), b.constant(np.ones(source.size, F32)))
+    views = {"src": dense_copy(b, factors[0].mT), "weights": factors[1], "dst": dst}
     return b.try_kernel("matmul", views, skip="brg", threads=b.threads_for(dst.size / 20))
 
 

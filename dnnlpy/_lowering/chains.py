@@ -34,7 +34,7 @@ def watch_for(chain: Chain) -> int:
     They lose a NaN in a max, min or ordered comparison, make one from an infinity, or overflow on
     the way. Each of those instructions raises a flag, so checking costs no pass over the data.
     """
-    rows = [link.row for link, _ in chain]
+    rows = [link.row for link, _ in chain if not link.trusted]
     invalid = (INVALID | OVERFLOW) * any(not row.ieee for row in rows)
     return invalid | DENORMAL * any(not row.denormals for row in rows)
 

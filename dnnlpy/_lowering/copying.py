@@ -14,7 +14,7 @@ from ..arrays import Array
 from ..dtypes import BF16, BYTES, F16, F32, FLOATS, INTEGERS, S32, U8, DType, label
 from ..errors import UnimplementedError
 from .casting import assign
-from .halves import as_halves
+from .halves import narrowed, widen
 from .transposing import copy_chunk, through_blocks
 
 NUMPY_TILE = 1 << 17  # elements
@@ -32,19 +32,26 @@ def copy(b: Builder, dst: View, src: View) -> None:
         return
     dst, src = simplify([dst, src])
     why = _obstacle(b.careful, dst, src)
-    if why == _NO_HALVES and dst.dtype == F16 and not b.careful:
+    if why == _NO_HALVES and not b.careful and (dst.dtype == F16 or _converts(BF16)):
         lanes = b.threads_for(dst.size / 2)
-        b.tiled(dst.shape, chunk_for(dst.shape, _HALVES_TILE, lanes), [dst, src], _narrow, lanes)
+        b.tiled(dst.shape, chunk_for(dst.shape, _HALVES_TILE, lanes), [dst, src], _halves, lanes)
         return
     if why:
         in_numpy_tiles(b, assign, dst, src, why)
         return
-    lanes = b.threads_for(dst.size * max(dst.dtype.itemsize, src.dtype.itemsize) / 40)
+    nbytes = dst.size * max(dst.dtype.itemsize, src.dtype.itemsize)
+    lanes = b.threads_for(nbytes / (80 if dst.is_dense and src.is_dense else 40))
     b.tiled(dst.shape, copy_chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
 
 
-def _narrow(b: Builder, dst: View, src: View) -> None:
-    _copy_tile(b, dst, as_halves(b, dense_copy(b, src)))
+def _halves(b: Builder, dst: View, src: View) -> None:
+    if dst.dtype == F16:
+        _copy_tile(b, dst, narrowed(b, dense_copy(b, src)))
+        return
+    wide = dst if dst.dtype == F32 and dst.is_dense else b.temp(dst.shape)
+    widen(b, wide, dense_copy(b, src._replace(dtype=BF16)))
+    if wide is not dst:
+        copy(b, dst, wide)
 
 
 def in_numpy_tiles(
@@ -54,7 +61,9 @@ def in_numpy_tiles(
         b.numpy(store, [dst, src], "copy", why)
 
     dst, src = simplify([dst, src])
-    b.tiled(dst.shape, chunk_for(dst.shape, NUMPY_TILE), [dst, src], body)
+    has_temporaries = src.dtype == F16 or (store is assign and dst.dtype.kind != "f")
+    elements = NUMPY_TILE if has_temporaries else dst.size
+    b.tiled(dst.shape, chunk_for(dst.shape, elements), [dst, src], body)
 
 
 def dense_copy(b: Builder, view: View, dtype: DType = F32) -> View:

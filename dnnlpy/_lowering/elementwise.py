@@ -8,6 +8,7 @@ import math
 
 from .._plan.builder import Builder, chunk_for
 from .._plan.views import View, simplify
+from ..algorithms import Link
 from ..dtypes import F32, S32
 from .broadcasting import as_outer_product, fullest_first, with_longer_rows
 from .chains import (
@@ -20,10 +21,11 @@ from .chains import (
 )
 from .composed import COMPOSED
 from .copying import NUMPY_TILE, copy, is_read_by_numpy
-from .tiles import form_of, lower_tile
+from .tiles import form_of, is_short_column, lower_tile
 
 TILE = 32 << 10  # elements; a few float32 tiles fit in L2
 WHOLE = 16 << 20  # for a single kernel, which has no intermediate to keep in cache
+_MAX = Link("max", trusted=True)
 
 
 def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
@@ -33,6 +35,9 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
     if not chain:
         copy(b, dst, src)
         return
+    if dst.aliases(src) and [link for link, _ in chain] == [Link("relu")] and not b.careful:
+        # A watched kernel cannot run in place. With a NaN, max gives its second operand.
+        chain = [(_MAX, b.constant(0)), (_MAX, src)]
     dst, src, *operands = simplify([dst, src, *operands_of(chain)])
     chain = rebind(chain, operands)
     if dst.dtype != S32:
@@ -58,6 +63,7 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
         and all(can_be_post_op(link) and not link.row.operands for link, _ in chain[1:])
         and not raises_false_alarms(chain)
         and all(view.is_dense for view in first_tile[:2])
+        and not any(map(is_short_column, first_tile))
         and all(view.dtype == F32 and view.ndim <= 2 and form_of(view) for view in first_tile)
     )
     by_numpy = any(not has_kernel(link) and link.name not in COMPOSED for link, _ in chain)

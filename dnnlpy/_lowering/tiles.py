@@ -47,6 +47,11 @@ def form_of(view: View) -> str | None:
     return "column" if not across and down == view.dtype.itemsize else None
 
 
+def is_short_column(view: View) -> bool:
+    """A kernel reads a column with one call for each row, which costs more than repeating it."""
+    return form_of(view) == "column" and view.shape[-1] < 16 < view.shape[-2]
+
+
 def lower_tile(b: Builder, dst: View, src: View, chain: Chain) -> None:
     if dst.dtype == S32:
         why = "oneDNN computes in float32, which holds only 24 bits"
@@ -91,7 +96,8 @@ def _in_one_narrow_kernel(b: Builder, views: list[View], chain: Chain) -> bool:
 def _readable(b: Builder, view: View) -> View:
     """The view, or a float32 copy in a form that kernels read."""
     own = view.unbroadcast()
-    if (view.ndim <= 2 and (form_of(view) or 0 in view.strides)) or own.size == 1:
+    in_form = view.ndim <= 2 and (form_of(view) or 0 in view.strides)
+    if (in_form and not is_short_column(view)) or own.size == 1:
         return dense_copy(b, own).broadcast_to(view.shape)
     return dense_copy(b, view)
 

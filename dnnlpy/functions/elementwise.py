@@ -46,8 +46,11 @@ def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
     op = BINARY_OPERATIONS[maker.__name__] = _operation(maker.__name__, link)
 
     def function(a: Any, b: Any, *, out: Any = None) -> Array:
-        if type(a) is ndarray and type(b) is ndarray and out is None:
-            return pair(op, a, b)
+        if type(a) is ndarray and out is None:
+            if type(b) is ndarray:
+                return pair(op, a, b)
+            if type(b) in (float, int):
+                return pair(op, a, scalar(b, a.dtype, link.name))
         if is_python_scalar(b):
             a = as_operand(a, f"{op.name}: a")
             b = scalar(b, a.dtype, link.name)

@@ -72,7 +72,7 @@ _WHOLE = {"abs", "round", "square"}
 
 def apply(link: Link, x: Array, operand: Array | None = None) -> Array:
     """One link, in the precision of its operands and with NumPy's own promotion."""
-    name, alpha, beta, swapped, _ = link
+    name, alpha, beta, swapped, *_ = link
     with np.errstate(all="ignore"):
         if operand is None:
             if x.dtype.kind in "biu":

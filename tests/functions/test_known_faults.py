@@ -224,3 +224,11 @@ def test_a_nan_in_a_bfloat16_product_stays_in_its_row_and_column(k):
     expected = np.full((515, 517), k, np.float32)
     expected[7], expected[:, 3] = np.nan, np.nan
     np.testing.assert_array_equal(dn.matmul(a, b, dtype=np.float32), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, dn.bfloat16, np.float16])
+@pytest.mark.parametrize("size", [7, 100_003])
+def test_relu_in_place_keeps_nan(dtype, size):
+    x = np.resize(np.array([np.nan, -1, 2, np.inf, -np.inf, 0, -np.nan], dtype), size)
+    expected = dn.reference.relu(x)
+    dn.testing.assert_close(dn.relu(x, out=x), expected, rtol=0)
