@@ -17,6 +17,8 @@ from .copying import copy, dense_copy
 _SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
 _LONG_ROW = 2048
 _LARGEST_EXPANSION = 256 << 10
+# In an outer product, what multiplies the row and the column. A plain product needs no such terms.
+_OUTER = {MUL: (), ADD: (1, 1), SUB: (1, -1), SUB.swap(): (-1, 1)}
 
 
 def _repeats(view: View) -> int:
@@ -46,7 +48,7 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
     link, column = chain[0]
     if (
         len(chain) > 1
-        or link not in (ADD, MUL)
+        or link not in _OUTER
         or dst.ndim != 2
         or column is None
         or dst.size < 1 << 16
@@ -59,10 +61,10 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
         return False
     b.note("a row and a column, as a product that reads almost nothing")
     factors = [dense_copy(b, column.unbroadcast().mT), dense_copy(b, row.unbroadcast())]
-    for index, source in enumerate(factors) if link == ADD else ():
+    for index, (source, sign) in enumerate(zip(factors, _OUTER[link])):
         factors[index] = pair = b.temp((2, source.size))
         copy(b, pair.narrow(0, index, 1), source)
-        copy(b, pair.narrow(0, 1 - index, 1), b.constant(np.ones(source.size, F32)))
+        copy(b, pair.narrow(0, 1 - index, 1), b.constant(np.full(source.size, sign, F32)))
     views = {"src": dense_copy(b, factors[0].mT), "weights": factors[1], "dst": dst}
     return b.try_kernel("matmul", views, skip="brg", threads=b.threads_for(dst.size / 20))
 

@@ -43,7 +43,7 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return run_traced(trace, function, args, kwargs)
         finally:
-            last_worth = _worth(trace.large_operands)
+            last_worth = _worth(trace.large_operands) if trace.large_operands else 0
 
     return fused
 
@@ -62,6 +62,8 @@ def call_wrapped(
     wrap: Callable[[Any], Any], function: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
     positional = [*map(wrap, args)]  # first, so that values are wrapped in the order given
+    if not kwargs:
+        return function(*positional)
     return function(*positional, **{name: wrap(value) for name, value in kwargs.items()})
 
 

@@ -31,7 +31,7 @@ class Layout:
     def within(self, root: Array) -> Array:
         """The value as an ndarray, given its root's, which has no gaps."""
         view = self.view
-        if view == View.of(root, 0):
+        if view.shape == root.shape and view.strides == root.strides and not view.offset:
             return root
         if not view.size:
             return np.empty(view.shape, view.dtype)

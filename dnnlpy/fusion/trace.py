@@ -159,8 +159,9 @@ class Trace:
         return value
 
     def wrap_argument(self, value: Any) -> Any:
-        is_private = type(value) in ARRAY_TYPES and not self.reach.includes(value)
-        return self.wrap(value, self.era if is_private else _SHARED)
+        if type(value) not in ARRAY_TYPES:
+            return value
+        return self.wrap(value, _SHARED if self.reach.includes(value) else self.era)
 
     def run_now(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         """Run anything on real arrays. It may write to them, so all that is pending runs first."""

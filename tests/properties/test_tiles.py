@@ -66,7 +66,7 @@ def test_tiled_programs(case):
     sizes = [case.pick(2, 6, 6, 12, 12, 17) for _ in range(case.pick(2, 3, 3, 4))]
     x = case.values(tuple(sizes), F32, NOT_FINITE[:1] * case.chance(8), True)
     values, steps = [case.place(x) if case.chance(4) else x], []
-    while len(steps) < 10 and values[-1].size < 50_000 and values[-1].shape[-2] < 300:
+    while len(steps) < 10 and values[-1].size < 90_000 and values[-1].shape[-2] < 300:
         steps.append(random_step(case, values))
         values.append(steps[-1](values))
     wanted = [-1, *(case.pick(*range(1, len(values))) for _ in range(case.pick(0, 0, 1, 2)))]
