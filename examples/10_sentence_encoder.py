@@ -69,13 +69,14 @@ class Encoder:
     def __call__(self, ids, mask):
         """Unit-length embeddings of (batch, length) token ids. `mask` is 0 on padding."""
         # Each new shape costs a plan, so lengths are padded to a multiple of 8, or of 16 if long.
-        batch, length = ids.shape
-        padded = length + -length % (8 if length <= 32 else 16)
-        x = np.zeros((batch, padded, self.words.shape[1]), self.activations)
-        kept = np.zeros((batch, 1, padded), np.float32)
-        x[:, :length] = self.words[ids] + self.positions[:length]
-        kept[:, 0, :length] = mask
-        pooled = dn.matmul(kept, self.transform(x, (kept[:, None] - 1) * 1e30))[:, 0]
+        length = ids.shape[1]
+        places = np.arange(length + -length % (8 if length <= 32 else 16))
+        kept, places = places < length, np.minimum(places, length - 1)
+        kept = (mask.take(places, 1) * kept).astype(np.float32)[:, None]
+        x = self.words.take(ids.take(places, 1), 0)
+        x += self.positions[places]
+        x = self.transform(x.astype(self.activations, copy=False), (kept[:, None] - 1) * 1e30)
+        pooled = dn.matmul(kept, x)[:, 0]
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
 
