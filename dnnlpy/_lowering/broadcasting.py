@@ -46,13 +46,8 @@ def fullest_first(src: View, chain: Chain) -> tuple[View, Chain]:
 def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
     """A matmul only writes. A row plus a column is the exact product [column, 1] @ [1; row]."""
     link, column = chain[0]
-    if (
-        len(chain) > 1
-        or link not in _OUTER
-        or dst.ndim != 2
-        or column is None
-        or dst.size < 1 << 16
-    ):
+    is_large_matrix = dst.ndim == 2 and dst.size >= 1 << 16
+    if len(chain) > 1 or link not in _OUTER or column is None or not is_large_matrix:
         return False
     rows, columns = dst.shape
     crossed = row.unbroadcast().shape == (1, columns) and column.unbroadcast().shape == (rows, 1)

@@ -70,8 +70,7 @@ def widen(b: Builder, dst: View, high: View) -> None:
     found &= b.try_kernel("reorder", shift, masks=(("src_scale", 0, ()), ("dst_zero_point", 0, ())))
     assert found, "oneDNN has these kernels wherever it has bfloat16"
     # Scaled up by the bias, an exponent of all ones overflows. The signs scale down again.
-    _chain(
-        b, signs, magnitudes, 0, [*_sign(high), _unary("linear", 2.0 ** (1 - _BIAS), 2.0**-_BIAS)]
-    )
+    to_factor = _unary("linear", 2.0 ** (1 - _BIAS), 2.0**-_BIAS)
+    _chain(b, signs, magnitudes, 0, [*_sign(high), to_factor])
     finish = [*_bent(b, _NORMAL * 2.0**_BIAS, 2), (MUL, signs)]
     _chain(b, dst, magnitudes, 2.0**_BIAS, finish, OVERFLOW)

@@ -205,3 +205,26 @@ def test_python_scalars_are_post_ops(randn):
     x = randn(64, 64)
     text = dn.explain(dn.matmul, x, x, bias=1, post_ops=[dn.post.multiply(0.5)])
     assert "one crossing" in text
+
+
+def test_rows_are_shared_out_once_even_if_numpy_runs_a_post_op():
+    x, w = np.ones((20_003, 32), F32), np.ones((32, 40), F32)
+    with dn.threads(2):
+        text = dn.explain(dn.matmul, x, w, post_ops=[dn.post.log()])
+    assert text.count("for each") <= 2, text
+
+
+@pytest.mark.parametrize("shapes", [((3000, 3, 3), (3000, 3, 2)), ((3000, 2, 2), (3000, 2, 1))])
+def test_tiny_matrices_take_no_call_each(randn, shapes):
+    a, b = (randn(*shape) for shape in shapes)
+    assert_close(dn.matmul(a, b), a @ b)
+    assert "matmul" not in dn.explain(dn.matmul, a, b)
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
+def test_a_row_and_a_column_give_exact_results(randn, name):
+    row, column = randn(1, 301), randn(300, 1)
+    row[0, :3], column[:3, 0] = (np.inf, np.nan, 0), (0, -np.inf, np.nan)
+    with np.errstate(invalid="ignore"):
+        for pair in ((row, column), (column, row)):
+            np.testing.assert_array_equal(getattr(dn, name)(*pair), getattr(np, name)(*pair))

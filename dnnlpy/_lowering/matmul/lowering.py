@@ -75,7 +75,6 @@ _REWRITES = (
     vectors.transpose,
     vectors.as_dots,
     converting.convert,
-    share_rows,
 )
 
 
@@ -88,6 +87,11 @@ def _lower(b: Builder, p: Product) -> None:
         return
     if not batches.suits_kernel(p):
         in_two_steps(b, p, 0, _lower)
-    elif not multiply(b, p) and not converting.convert(b, p, _lower, strict=True):
+    elif not share_rows(b, p, _by_kernel):
+        _by_kernel(b, p)
+
+
+def _by_kernel(b: Builder, p: Product) -> None:
+    if not multiply(b, p) and not converting.convert(b, p, _lower, strict=True):
         assert p.right.view.blocked, "oneDNN has a fast kernel for any dense product"
         _lower(b, with_plain_weights(b, p))

@@ -29,7 +29,7 @@ def _by_rows(b: Builder, p: Product, body: Lower) -> None:
     _, n, k = p.sizes
     most = max(_TILE // k, _FEWEST_ROWS)
     if rows := rows_a_thread(b, p):
-        rounds = ceil_div(rows, _FEWEST_ROWS * 2)
+        rounds = ceil_div(rows, min(most, 2 * _FEWEST_ROWS))
         p.tiled(b, (*p.batch, ceil_div(rows, rounds), n, k), body, shared=True)
     else:
         p.tiled(b, (*chunk_for(p.dst.shape[:-1], most), n, k), body)

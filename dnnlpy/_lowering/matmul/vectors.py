@@ -62,7 +62,6 @@ def as_dots(b: Builder, p: Product, lower: Lower) -> bool:
         lower(b, Product(flipped, Factor(vectors), Factor(p.left.view.mT)))
         elementwise(b, p.dst, flipped.narrow(0, 0, n).mT, p.after)
 
-    p.tiled(
-        b, (*chunk_for((m,), _DOTS_TILE, b.threads_for(p.nanoseconds)), n, k), tile, shared=True
-    )
+    (rows,) = chunk_for((m,), _DOTS_TILE, b.threads_for(p.nanoseconds))
+    p.tiled(b, (rows, n, k), tile, shared=True)
     return True
