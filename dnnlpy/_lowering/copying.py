@@ -145,6 +145,8 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
             return "oneDNN takes no unaligned data, and no negative or overlapping strides"
     if (dst.dtype == F16) != (src.dtype == F16) and not _converts(F16):
         return _NO_HALVES
+    if (src.dtype, dst.dtype) == (S32, BF16):
+        return "oneDNN would round twice, by way of float32"
     if careful and _may_lose_nan(dst, src):
         return "oneDNN turns NaN into an integer"
     return ""

@@ -232,3 +232,10 @@ def test_relu_in_place_keeps_nan(dtype, size):
     x = np.resize(np.array([np.nan, -1, 2, np.inf, -np.inf, 0, -np.nan], dtype), size)
     expected = dn.reference.relu(x)
     dn.testing.assert_close(dn.relu(x, out=x), expected, rtol=0)
+
+
+def test_int32_rounds_to_bfloat16_as_numpy_does():
+    beside_a_tie = np.arange(-40, 41, dtype=np.int32) - 543_162_368
+    dn.testing.assert_close(
+        dn.astype(beside_a_tie, dn.bfloat16), beside_a_tie.astype(dn.bfloat16), rtol=0
+    )
