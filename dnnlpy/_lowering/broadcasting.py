@@ -60,8 +60,18 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
         factors[index] = pair = b.temp((2, source.size))
         copy(b, pair.narrow(0, index, 1), source)
         copy(b, pair.narrow(0, 1 - index, 1), b.constant(np.full(source.size, sign, F32)))
-    views = {"src": dense_copy(b, factors[0].mT), "weights": factors[1], "dst": dst}
-    return b.try_kernel("matmul", views, skip="brg", threads=b.threads_for(dst.size / 20))
+
+    def band(b: Builder, *views: View) -> None:
+        found = b.try_kernel("matmul", dict(zip(("src", "weights", "dst"), views)), skip="brg")
+        assert found, "oneDNN has gemm on every CPU"
+
+    # Left to itself, gemm may give threads neighbouring columns, and takes half as long again.
+    lanes = b.threads_for(dst.size / 20)
+    views = [dense_copy(b, factors[0].mT), factors[1], dst]
+    b.tiled(
+        (rows,), (ceil_div(rows, lanes),), views, band, lanes, [(0, None), (None, None), (0, None)]
+    )
+    return True
 
 
 def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lower) -> bool:

@@ -222,8 +222,9 @@ def test_tiny_matrices_take_no_call_each(randn, shapes):
 
 
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
-def test_a_row_and_a_column_give_exact_results(randn, name):
-    row, column = randn(1, 301), randn(300, 1)
+@pytest.mark.parametrize("rows, columns", [(300, 301), (20_001, 5), (3, 60_001), (1025, 1024)])
+def test_a_row_and_a_column_give_exact_results(randn, name, rows, columns):
+    row, column = randn(1, 2 * columns)[:, ::2], randn(rows, 1) * 1e-38 ** (rows % 2)
     row[0, :3], column[:3, 0] = (np.inf, np.nan, 0), (0, -np.inf, np.nan)
     with np.errstate(invalid="ignore"):
         for pair in ((row, column), (column, row)):
