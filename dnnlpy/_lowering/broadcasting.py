@@ -19,6 +19,7 @@ _LONG_ROW = 2048
 _LARGEST_EXPANSION = 256 << 10
 # In an outer product, what multiplies the row and the column. A plain product needs no such terms.
 _OUTER = {MUL: (), ADD: (1, 1), SUB: (1, -1), SUB.swap(): (-1, 1)}
+_SAME = Link("pow", 1, 1)
 
 
 def _repeats(view: View) -> int:
@@ -74,6 +75,17 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
     return True
 
 
+def _with_a_row_each(b: Builder, dst: View, src: View, chain: Chain) -> bool:
+    """One call for a batch of matrices that have a row each."""
+    (link, rows), *rest = chain
+    if rest or link not in (ADD, SUB, MUL) or rows is None or dst.ndim != 3 or b.threads > 1:
+        return False
+    views = {"src0": src, "src1": rows.unbroadcast(), "dst": dst}
+    suits = all(view.is_dense and view.dtype == F32 for view in views.values())
+    suits &= views["src1"].shape == (dst.shape[0], 1, dst.shape[2]) and dst.size < 1 << 28
+    return suits and b.try_kernel("binary", views, link.name)
+
+
 def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lower) -> bool:
     """Expand small operands over the inner axes, so that those axes merge into long rows."""
     # Where the first input broadcasts too, it becomes one whole tile that serves them all.
@@ -98,15 +110,28 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
         wanted = any(inner) and math.prod(shape) <= min(view.size // 4, _LARGEST_EXPANSION)
         return view.laid_out(shape, view.strides) if wanted else None
 
-    def prepared(view: View) -> View:
+    def prepared(b: Builder, view: View) -> View:
         small = expanded(view)
-        return view if small is None else dense_copy(b, small).broadcast_to(view.shape)
+        if small is None or small.strides[-1] or small.shape[-1] < 16:
+            return view if small is None else dense_copy(b, small).broadcast_to(view.shape)
+        whole = b.temp(small.shape)  # a reorder would repeat a column one element at a time
+        target, column = simplify([whole, small])
+        lower(b, target, column, [(_SAME, None)])
+        return whole.broadcast_to(view.shape)
 
-    inputs = [grouped(view) for view in (src, *operands_of(chain))]
+    def part(b: Builder, dst: View, *inputs: View) -> None:
+        dst, first, *operands = simplify([dst, *(prepared(b, view) for view in inputs)])
+        if not _with_a_row_each(b, dst, first, rebind(chain, operands)):
+            lower(b, dst, first, rebind(chain, operands))
+
+    main, inputs = grouped(dst), [grouped(view) for view in (src, *operands_of(chain))]
     if not any(map(expanded, inputs)):
         return False
-    main, first, *operands = simplify([grouped(dst), *map(prepared, inputs)])
-    lower(b, main, first, rebind(chain, operands))
+    # Each thread expands what it will read, if they can share the first axis evenly enough.
+    count, lanes = main.shape[0], b.threads_for(dst.size / 20)
+    share = ceil_div(count, lanes)
+    chunk = (share if share * lanes <= 1.2 * count else count, *main.shape[1:])
+    b.tiled(main.shape, chunk, [main, *inputs], part, lanes)
     if whole < size:
         rest = partial(View.narrow, axis=axis, start=whole, count=size - whole)
         last, first, *operands = simplify([*map(rest, (dst, src, *operands_of(chain)))])

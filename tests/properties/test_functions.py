@@ -247,3 +247,12 @@ def test_quantize(case):
     actual, expected = (module.quantize(x, dtype, axis, **given) for module in (dn, reference))
     np.testing.assert_array_equal(actual.values, expected.values, strict=True)
     agree(case, "dequantize", actual)
+
+
+@property_test
+def test_broadcasts_over_short_rows(case):
+    shape = (case.pick(2, 3, 8, 9), case.pick(4, 5, 16, 33), case.pick(49, 128), case.pick(17, 48))
+    own = tuple(size if case.chance(2) else 1 for size in shape[1:])
+    operands = [case.values(s, F32, NOT_FINITE) for s in (shape, (shape[0], *own))]
+    name = case.pick("multiply", "add", "subtract", "maximum")
+    agree(case, name, *operands[:: case.pick(1, -1)])
