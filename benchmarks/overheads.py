@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
+from functools import partial
 
 import numpy as np
 from workers import seconds_a_call
@@ -82,21 +83,21 @@ def import_time():
 
 
 def recording():
-    """A whole cached call on a few elements, so this includes the kernels."""
+    """A whole cached call on a few elements. What `freeze` saves of that is the recording."""
     x = np.ones(8, np.float32)
 
-    @dn.fuse
     def chain(x, count):
         for _ in range(count // 2):
             x = dn.relu(x) * 0.5
         return x
 
-    counts = (10, 100, 1000)
-    times = best(*(lambda count=count: chain(x, count) for count in counts))
-    return {
-        f"a fused call of {count:,} operations, for each": f"{time / count * 1e6:.2f} µs"
-        for count, time in zip(counts, times)
-    }
+    results = {}
+    for count in (10, 100, 1000):
+        calls = (partial(decorate(chain), x, count) for decorate in (dn.fuse, dn.freeze))
+        fused, frozen = best(*calls) / count * 1e6
+        name = f"a fused call of {count:,} operations, for each"
+        results[name] = f"{fused:.2f} µs, of which {fused - frozen:.2f} is recording"
+    return results
 
 
 def measure_all():

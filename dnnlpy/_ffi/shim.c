@@ -71,6 +71,25 @@ static int run_tile(shim_step *step, uintptr_t *at, int64_t tile, int lane) {
     return run_steps(step->loop->bodies[tile], bases);
 }
 
+/* libgomp puts an early thread to sleep. Slow to wake, it is late next time, and so the other
+   sleeps. So a lane first waits awake, for at most half as long as it has worked. */
+static int run_lanes(shim_step *step, uintptr_t *at) {
+    int status = 0, done = 0;
+#pragma omp parallel num_threads(step->loop->lanes) reduction(| : status)
+    {
+        double start = omp_get_wtime();
+#pragma omp for schedule(static) nowait
+        for (int64_t t = 0; t < step->loop->tiles; t++)
+            if (!status) status = run_tile(step, at, t, omp_get_thread_num());
+        double deadline = start + 1.5 * (omp_get_wtime() - start);
+        __atomic_add_fetch(&done, 1, __ATOMIC_RELAXED);
+        while (__atomic_load_n(&done, __ATOMIC_RELAXED) < omp_get_num_threads()
+               && omp_get_wtime() < deadline)
+            _mm_pause();
+    }
+    return status;
+}
+
 static int run_steps(shim_program *program, uintptr_t *bases) {
     int status = 0;
     for (shim_step *s = program->steps; s < program->steps + program->count && !status; s++) {
@@ -82,11 +101,7 @@ static int run_steps(shim_program *program, uintptr_t *bases) {
         else if (s->program) status = run_steps(s->program, at);
         else if (s->loop->lanes == 1)
             for (int64_t t = 0; t < s->loop->tiles && !status; t++) status = run_tile(s, at, t, 0);
-        else {
-#pragma omp parallel for num_threads(s->loop->lanes) schedule(static) reduction(| : status)
-            for (int64_t t = 0; t < s->loop->tiles; t++)
-                if (!status) status = run_tile(s, at, t, omp_get_thread_num());
-        }
+        else status = run_lanes(s, at);
     }
     return status;
 }

@@ -95,9 +95,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 _memos: list[Any] = []
 
 
-def memoized(function: F) -> F:
+def memoized(function: F, typed: bool = False) -> F:
     """For the work of planning: bounded, and forgotten along with the plans."""
-    _memos.append(lru_cache(4096, typed=True)(function))
+    _memos.append(lru_cache(4096, typed)(function))
     return _memos[-1]
 
 

@@ -1,6 +1,7 @@
 """The recorded graph. Its parts are interned, so that recording hashes identities, not shapes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ def layout_of(view: View) -> Layout:
     return layout(view.shape, view.strides, view.dtype, view.aligned, view.offset)
 
 
-@memoized
+@partial(memoized, typed=True)  # NumPy takes 1 and refuses 1.0
 def viewed(source: Layout, method: str, *arguments: Any) -> Layout | None:
     """The layout after one of ndarray's view methods, or None if that has to copy."""
     phantom = source.view.phantom()

@@ -51,28 +51,20 @@ class Recorded(Deferred):
         if out is not None or not trace.is_open:
             return trace.run_now(lambda out, *xs: apply(op, xs, out), out, *operands)
         with trace.lock:
-            node: list[Any] = [None]
-            key: list[Any] = [op]
+            roots: list[int] = []
+            places = []
             for x in operands:
-                is_private = False
-                if type(x) is not ndarray:
-                    if not isinstance(x, Recorded):
-                        x = as_array(x, f"{op.name}: {op.operands[len(key) - 1]}")
-                    elif type(x.state) is Layout and x.trace is trace:
-                        node.append(x.root)
-                        key.append(x.state)
-                        continue
-                    else:
-                        array = x.compute()
-                        is_private = x.trace is trace and x.era == trace.era
-                        x = array
-                root, place = trace.known.get(id(x)) or trace.add_input(x, is_private)
-                node.append(root)
-                key.append(place)
-            node[0] = call = signature(*key)
-            if call is not None:
-                trace.nodes.append(tuple(node))
-                result = self._pending(len(trace.nodes) - 1, call.output, False)
+                if type(x) is ndarray:
+                    root, place = trace.known.get(id(x)) or trace.add_input(x, False)
+                elif type(x) is type(self) and type(x.state) is Layout and x.trace is trace:
+                    root, place = x.root, x.state
+                else:
+                    root, place = trace.add_other(x, op, len(roots))
+                roots.append(root)
+                places.append(place)
+            if (call := signature(op, *places)) is not None:
+                result = self._pending(len(trace.nodes), call.output, False)
+                trace.nodes.append((call, *roots))
                 if trace.is_urgent:
                     trace.flush()
                     report("(that ran early, because the body might change a large operand)")
@@ -118,6 +110,14 @@ class Trace:
         self.pending: list[ref[Recorded]] = []
         self.known: dict[int, tuple[int, Layout]] = {}  # by id, the inputs that were not copied
         self.is_urgent = False
+
+    def add_other(self, x: Any, op: Operation, index: int) -> tuple[int, Layout]:
+        """For an operand that is neither an ndarray nor waiting in this trace."""
+        if isinstance(x, Recorded):
+            array, is_private = x.compute(), x.trace is self and x.era == self.era
+        else:
+            array, is_private = as_array(x, f"{op.name}: {op.operands[index]}"), False
+        return self.known.get(id(array)) or self.add_input(array, is_private)
 
     def add_input(self, array: Array, is_private: bool) -> tuple[int, Layout]:
         mutable = can_change(array)
