@@ -20,7 +20,6 @@ from .transposing import copy_chunk, through_blocks
 NUMPY_TILE = 1 << 17  # elements
 _UNROLL = 256
 _HALVES_TILE = 1 << 15
-_NO_HALVES = "oneDNN has no float16 conversion on this CPU"
 
 
 def copy(b: Builder, dst: View, src: View) -> None:
@@ -31,13 +30,12 @@ def copy(b: Builder, dst: View, src: View) -> None:
         _copy_blocked(b, dst, src)
         return
     dst, src = simplify([dst, src])
-    why = _obstacle(b.careful, dst, src)
-    if why == _NO_HALVES and not b.careful and (dst.dtype == F16 or _converts(BF16)):
+    if why := _obstacle(b.careful, dst, src):
+        in_numpy_tiles(b, assign, dst, src, why)
+        return
+    if _lacks_halves(dst, src):
         lanes = b.threads_for(dst.size / 2)
         b.tiled(dst.shape, chunk_for(dst.shape, _HALVES_TILE, lanes), [dst, src], _halves, lanes)
-        return
-    if why:
-        in_numpy_tiles(b, assign, dst, src, why)
         return
     nbytes = dst.size * max(dst.dtype.itemsize, src.dtype.itemsize)
     lanes = b.threads_for(nbytes / (80 if dst.is_dense and src.is_dense else 40))
@@ -143,13 +141,18 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
             return f"oneDNN has no fast conversion for {label(view.dtype)}"
         if not view.is_describable:
             return "oneDNN takes no unaligned data, and no negative or overlapping strides"
-    if (dst.dtype == F16) != (src.dtype == F16) and not _converts(F16):
-        return _NO_HALVES
+    if _lacks_halves(dst, src) and (careful or (src.dtype == F16 and not _converts(BF16))):
+        return "oneDNN has no float16 conversion on this CPU"
     if (src.dtype, dst.dtype) == (S32, BF16):
         return "oneDNN would round twice, by way of float32"
     if careful and _may_lose_nan(dst, src):
         return "oneDNN turns NaN into an integer"
     return ""
+
+
+def _lacks_halves(dst: View, src: View) -> bool:
+    """Whether the copy is to or from float16, and no reorder does that on this CPU."""
+    return (dst.dtype == F16) != (src.dtype == F16) and not _converts(F16)
 
 
 @cache
