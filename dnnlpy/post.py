@@ -34,9 +34,8 @@ def checked(post_ops: Iterable[PostOp]) -> tuple[PostOp, ...]:
         isinstance(post_ops, (PostOp, str)) or not isinstance(post_ops, Iterable)
     )
     items: tuple[Any, ...] = (post_ops,) if single else tuple(post_ops)
-    for item in items:
+    for index, item in enumerate(items):
         if type(item) is not PostOp:
-            index = [*map(id, items)].index(id(item))
             raise InvalidTypeError(
                 f"post_ops[{index}] is {item!r}: call a function of dn.post, as in dn.post.relu()"
             )

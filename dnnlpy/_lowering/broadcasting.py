@@ -63,8 +63,7 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
         copy(b, pair.narrow(0, 1 - index, 1), b.constant(np.full(source.size, sign, F32)))
 
     def band(b: Builder, *views: View) -> None:
-        found = b.try_kernel("matmul", dict(zip(("src", "weights", "dst"), views)), skip="brg")
-        assert found, "oneDNN has gemm on every CPU"
+        b.sure_kernel("matmul", dict(zip(("src", "weights", "dst"), views)), skip="brg")
 
     # Left to itself, gemm may give threads neighbouring columns, and takes half as long again.
     lanes = b.threads_for(dst.size / 20)
@@ -112,8 +111,10 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
 
     def prepared(b: Builder, view: View) -> View:
         small = expanded(view)
-        if small is None or small.strides[-1] or small.shape[-1] < 16:
-            return view if small is None else dense_copy(b, small).broadcast_to(view.shape)
+        if small is None:
+            return view
+        if small.strides[-1] or small.shape[-1] < 16:
+            return dense_copy(b, small).broadcast_to(view.shape)
         whole = b.temp(small.shape)  # a reorder would repeat a column one element at a time
         target, column = simplify([whole, small])
         lower(b, target, column, [(_SAME, None)])

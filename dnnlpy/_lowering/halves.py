@@ -23,8 +23,7 @@ def _chain(b: Builder, dst: View, src: View, factor: float, chain: Chain, watch:
     """dst = chain(src * factor), in exactly one kernel."""
     links, operands = as_post_ops(chain)
     views = {"src0": src, "src1": b.constant(factor), "dst": dst, **operands}
-    found = b.try_kernel("binary", views, "mul", post_ops=links, watch=watch)
-    assert found, "oneDNN has a binary kernel on every CPU"
+    b.sure_kernel("binary", views, "mul", post_ops=links, watch=watch)
 
 
 def _unary(name: str, alpha: float = 0, beta: float = 0) -> tuple[Link, None]:
@@ -66,9 +65,8 @@ def widen(b: Builder, dst: View, high: View) -> None:
     signs, magnitudes = b.temp(dst.shape), b.temp(dst.shape)
     shift = {"src": _bits(dst), "dst": _bits(magnitudes), "src_scale": b.constant(1 / 8)}
     shift["dst_zero_point"] = b.constant(np.array(_BIAS << 23, S32))
-    found = b.try_kernel("eltwise_forward", {"src": high, "dst": dst}, "abs", 0, 0)
-    found &= b.try_kernel("reorder", shift, masks=(("src_scale", 0, ()), ("dst_zero_point", 0, ())))
-    assert found, "oneDNN has these kernels wherever it has bfloat16"
+    b.sure_kernel("eltwise_forward", {"src": high, "dst": dst}, "abs", 0, 0)
+    b.sure_kernel("reorder", shift, masks=(("src_scale", 0, ()), ("dst_zero_point", 0, ())))
     # Scaled up by the bias, an exponent of all ones overflows. The signs scale down again.
     to_factor = _unary("linear", 2.0 ** (1 - _BIAS), 2.0**-_BIAS)
     _chain(b, signs, magnitudes, 0, [*_sign(high), to_factor])

@@ -79,6 +79,13 @@ class Builder:
             self.kernel(kernel, list(views.values()), watch)
         return kernel is not None
 
+    def sure_kernel(
+        self, kind: str, views: dict[str, View], *settings: Any, **options: Any
+    ) -> None:
+        """As `try_kernel`, for a form that oneDNN always has a fast kernel for."""
+        found = self.try_kernel(kind, views, *settings, **options)
+        assert found, f"oneDNN has no fast {kind} kernel for these operands"
+
     def kernel(self, kernel: Kernel, views: Sequence[View], watch: int = 0) -> None:
         scratchpad = [self._borrow(kernel.scratchpad.size)] if kernel.scratchpad.size else []
         watch = 0 if self.careful else watch
@@ -127,7 +134,7 @@ class Builder:
             for index, (view, followed) in enumerate(operands, 1):
                 slot = slots.setdefault((view, followed), index)
                 shape = tuple([n if g is None else tile[g] for n, g in zip(view.shape, followed)])
-                parts.append(View(slot, 0, shape, *view[3:]))
+                parts.append(view._replace(slot=slot, offset=0, shape=shape))
             body(inner, *parts)
             self._scales |= inner._scales
             return inner.finish()

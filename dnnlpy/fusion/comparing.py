@@ -10,11 +10,10 @@ from .._plan.buffers import allocator
 from ..arrays import Array
 from ..dtypes import BYTES
 from ..testing import assert_close
-from .fuse import FIRST_SURVEY, run_traced, survey
+from .fuse import full_survey, run_traced
 from .fusing import Step, fuse_steps, plain_steps
 from .graph import Graph, Layout, Root
 from .lazy import Lazy
-from .reach import ANYTHING
 from .running import step_routine
 from .trace import Trace
 
@@ -72,7 +71,7 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
         def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
             return _step_by_step(graph, inputs, steps_of(graph), do)
 
-        reach = survey(function, args, kwargs, FIRST_SURVEY) or ANYTHING
+        reach = full_survey(function, args, kwargs)
         return run_traced(Trace(evaluate, reach, Lazy), function, args, kwargs)
 
     return Comparison(run(fuse_steps, checked), run(plain_steps, by_reference), checks)

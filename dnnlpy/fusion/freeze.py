@@ -12,10 +12,10 @@ from .._plan.routines import ROUTINES, remember
 from ..arrays import Array
 from ..errors import InvalidArgumentsError, InvalidTypeError
 from ..functions.matmul import Packed
-from .fuse import FIRST_SURVEY, call_wrapped, survey
+from .fuse import call_wrapped, full_survey
 from .graph import Graph, Layout
 from .lazy import Lazy
-from .reach import ANYTHING, Reach
+from .reach import Reach
 from .running import GraphRoutine, evaluate
 from .trace import ARRAY_TYPES, COPY_UP_TO, Trace
 
@@ -119,10 +119,7 @@ class _Recording(GraphRoutine):
             result = call_wrapped(trace.wrap_argument, function, args, kwargs)
         finally:
             trace.is_open = False
-        if (
-            trace.large_operands
-            and (survey(function, args, kwargs, FIRST_SURVEY) or ANYTHING).writes
-        ):
+        if trace.large_operands and full_survey(function, args, kwargs).writes:
             raise InvalidArgumentsError(
                 "freeze: the body might change a large array that it uses. Pack that array, pass "
                 "it as an argument, or use dn.fuse"

@@ -13,7 +13,7 @@ from .trace import ARRAY_TYPES, COPY_UP_TO, Trace, unwrap
 
 P = ParamSpec("P")
 R = TypeVar("R")
-FIRST_SURVEY = 2000  # objects; what the body's large operands are is not yet known
+_FIRST_SURVEY = 2000  # objects; what the body's large operands are is not yet known
 
 
 def fuse(function: Callable[P, R]) -> Callable[P, R]:
@@ -25,7 +25,7 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(function):
         raise InvalidTypeError(f"fuse takes a function, not {function!r}")
-    last_worth, too_few = FIRST_SURVEY, 0
+    last_worth, too_few = _FIRST_SURVEY, 0
 
     @functools.wraps(function)
     def fused(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -37,7 +37,7 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
             if isinstance(value, ARRAY_TYPES) and value.nbytes > COPY_UP_TO:
                 worth = max(worth, _worth([value.nbytes]))
         reach = None
-        if worth > too_few and (reach := survey(function, args, kwargs, worth)) is None:
+        if worth > too_few and (reach := _survey(function, args, kwargs, worth)) is None:
             too_few = worth
         trace = Trace(evaluate, reach or ANYTHING, Lazy)
         try:
@@ -53,7 +53,14 @@ def _worth(large_operands: Iterable[int]) -> int:
     return sum([64 + nbytes // 8192 for nbytes in large_operands])
 
 
-def survey(function: Callable[..., Any], args: Any, kwargs: Any, most_objects: int) -> Reach | None:
+def full_survey(function: Callable[..., Any], args: Any, kwargs: Any) -> Reach:
+    """For a body that runs once, where the survey's time does not matter."""
+    return _survey(function, args, kwargs, _FIRST_SURVEY) or ANYTHING
+
+
+def _survey(
+    function: Callable[..., Any], args: Any, kwargs: Any, most_objects: int
+) -> Reach | None:
     unwrapped = [value for value in (*args, *kwargs.values()) if type(value) not in ARRAY_TYPES]
     return reach_of([function, *unwrapped], most_objects)
 

@@ -90,8 +90,8 @@ def reach_of(roots: Iterable[Any], most_objects: int) -> Reach | None:
     """For a body that starts from `roots`. None if that takes more than `most_objects`."""
     survey = _Survey(roots)
     seen: set[int] = set()
-    while survey.todo:
-        value = survey.todo.pop()
+    while survey.unvisited:
+        value = survey.unvisited.pop()
         kind = type(value)
         if type(kind).__hash__ is None:
             return ANYTHING
@@ -121,7 +121,7 @@ class _Survey:
     """
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self.todo = list(roots)
+        self.unvisited = list(roots)
         self.attributes: set[str] = set()
         self.namespaces: list[Mapping[str, Any]] = []
         self.arrays: list[Array] = []
@@ -154,7 +154,7 @@ class _Survey:
         if _package(home) in ("dnnlpy", "numpy", "math"):
             self.writes |= _package(home) == "numpy" and function.__name__ not in _READERS
             if _package(home) == "dnnlpy":
-                self.todo.append(vars(function).get("__wrapped__"))
+                self.unvisited.append(vars(function).get("__wrapped__"))
             return True
         if not is_python:
             return False
@@ -163,8 +163,8 @@ class _Survey:
         self.most_arguments = max(self.most_arguments, code.most_arguments)
         # The cell named __class__ is only there for super().
         cells = zip(function.__code__.co_freevars, function.__closure__ or ())
-        self.todo += [cell for name, cell in cells if name != "__class__"]
-        self.todo += (function.__defaults__, function.__kwdefaults__)
+        self.unvisited += [cell for name, cell in cells if name != "__class__"]
+        self.unvisited += (function.__defaults__, function.__kwdefaults__)
         self._namespace(vars(function))
         return (
             not code.imports
@@ -175,11 +175,11 @@ class _Survey:
     def _global(self, use: Global, namespace: Mapping[str, Any]) -> bool:
         value = namespace.get(use.name, vars(builtins).get(use.name))
         if use.attribute is None or type(value) is not types.ModuleType:
-            self.todo.append(value)
+            self.unvisited.append(value)
             return use.attribute is None or self._attributes({use.attribute})
         member = vars(value).get(use.attribute)
         if not (type(member) is np.ufunc and _is_numpys(member) and use.arguments == member.nin):
-            self.todo.append(member)
+            self.unvisited.append(member)
         return use.attribute in vars(value)
 
     def _attributes(self, names: Iterable[str]) -> bool:
@@ -202,7 +202,7 @@ class _Survey:
             if is_foreign or type(members.get("__dict__")) not in _PLAIN_DICTS:
                 return False
             self._namespace(members)
-            self.todo += [
+            self.unvisited += [
                 member
                 for name, member in members.items()
                 if name.startswith("__") and name not in _BOOKKEEPING
@@ -213,7 +213,7 @@ class _Survey:
         return kind is not object
 
     def _referents(self, value: Any) -> None:
-        self.todo += [part for part in gc.get_referents(value) if part is not type(value)]
+        self.unvisited += [part for part in gc.get_referents(value) if part is not type(value)]
 
     def _namespace(self, namespace: Mapping[str, Any]) -> None:
         if namespace:
@@ -221,4 +221,4 @@ class _Survey:
             self._look_up(self.attributes, namespace)
 
     def _look_up(self, names: Iterable[str], namespace: Mapping[str, Any]) -> None:
-        self.todo += [namespace[name] for name in names if name in namespace]
+        self.unvisited += [namespace[name] for name in names if name in namespace]
