@@ -20,6 +20,7 @@ from .transposing import copy_chunk, through_blocks
 NUMPY_TILE = 1 << 17  # elements
 _UNROLL = 256
 _HALVES_TILE = 1 << 15
+_HALF_COST = 0.5  # nanoseconds
 
 
 def copy(b: Builder, dst: View, src: View) -> None:
@@ -34,7 +35,7 @@ def copy(b: Builder, dst: View, src: View) -> None:
         in_numpy_tiles(b, assign, dst, src, why)
         return
     if _lacks_halves(dst, src):
-        lanes = b.threads_for(dst.size / 2)
+        lanes = b.threads_for(dst.size * _HALF_COST)
         b.tiled(dst.shape, chunk_for(dst.shape, _HALVES_TILE, lanes), [dst, src], _halves, lanes)
         return
     nbytes = dst.size * max(dst.dtype.itemsize, src.dtype.itemsize)
@@ -129,6 +130,11 @@ def _as_words(dst: View, src: View) -> list[View]:
     shape = (*dst.shape[:-1], run // word.itemsize)
     words = [v.laid_out(shape, (*v.strides[:-1], word.itemsize)) for v in (dst, src)]
     return simplify([view._replace(dtype=word) for view in words])
+
+
+def conversion_cost(view: View) -> float:
+    """The nanoseconds an element that it takes, beyond a pass, to go to or from float32."""
+    return _HALF_COST * _lacks_halves(View.dense(0, (1,), F32), view)
 
 
 def is_read_by_numpy(view: View) -> bool:

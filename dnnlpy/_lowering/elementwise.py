@@ -20,7 +20,7 @@ from .chains import (
     rebind,
 )
 from .composed import COMPOSED
-from .copying import NUMPY_TILE, copy, is_read_by_numpy
+from .copying import NUMPY_TILE, conversion_cost, copy, is_read_by_numpy
 from .tiles import form_of, is_short_column, lower_tile
 
 TILE = 32 << 10  # elements; a few float32 tiles fit in L2
@@ -50,7 +50,8 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
 def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     views = [dst, src, *operands_of(chain)]
     cost = sum(0.05 if link.row.ieee or link.name == "relu" else 0.15 for link, _ in chain)
-    lanes = b.threads_for(dst.size * cost)
+    converting = sum(view.unbroadcast().size * conversion_cost(view) for view in views)
+    lanes = b.threads_for(dst.size * cost + converting)
     block = math.prod(dst.shape[-2:])
     first_tile = (
         [v.laid_out(v.shape[-2:], v.strides[-2:]) for v in views] if block >= 2048 else views
