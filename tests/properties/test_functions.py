@@ -34,7 +34,8 @@ BINARY = [
     "equal",
     "not_equal",
 ]
-ANY_DTYPE = (*FLOATS, *FLOATS, S8, U8, S32, np.float64)
+MOSTLY_FLOATS = (*FLOATS * 4, np.float64)
+ANY_DTYPE = (*MOSTLY_FLOATS, S8, U8, S32)
 
 
 def agree(case, name, *args, atol=4e-6, **kwargs):
@@ -46,10 +47,11 @@ def agree(case, name, *args, atol=4e-6, **kwargs):
     if out is not None:
         assert getattr(dn, name)(*args, **kwargs, out=out) is out
         check_close(out, expected, atol)
+    case.tally(getattr(dn, name), *args, **kwargs)
     return actual
 
 
-@property_test
+@property_test(kernels=0.55)
 def test_unary(case):
     name, dtype = case.pick(*UNARY), case.pick(*ANY_DTYPE)
     options = {"gelu": ["tanh"], "elu": [0.3], "leaky_relu": [-2.0], "softplus": [2.0]}
@@ -58,7 +60,7 @@ def test_unary(case):
     assert actual.dtype == dtype or dtype not in FLOATS
 
 
-@property_test
+@property_test(kernels=0.5)
 def test_binary(case):
     name, shape = case.pick(*BINARY), case.shape()
     first = case.pick(*(FLOATS if name == "power" else ANY_DTYPE))
@@ -72,7 +74,7 @@ def test_binary(case):
     agree(case, name, *((b, a) if case.chance(2) and name != "power" else (a, b)), atol=1e-7)
 
 
-@property_test
+@property_test(kernels=0.8)
 def test_clip(case):
     shape, dtype = case.shape(), case.pick(*FLOATS)
     limits = [
@@ -82,7 +84,7 @@ def test_clip(case):
     agree(case, "clip", case.array(shape, dtype, SPECIALS), *limits, atol=1e-37)
 
 
-@property_test
+@property_test(kernels=0.75)
 def test_output_overlaps_input(case):
     shape = case.shape((1, 2, 3))
     shared = case.output(case.values((shape[0] + 1, *shape[1:]), case.pick(*FLOATS), NOT_FINITE))
@@ -95,9 +97,10 @@ def test_output_overlaps_input(case):
     )  # fmt: skip
     expected = getattr(reference, name)(*operands)
     check_close(getattr(dn, name)(*operands, out=out), expected)
+    case.tally(getattr(dn, name), *operands, out=out)
 
 
-@property_test
+@property_test(kernels=0.7)
 def test_transpose(case):
     dtype = np.dtype(case.pick(F32, F16, BF16, U8, "f8", "i2", "c16", "?", "S3", "M8[s]", "i4,i2"))
     shape = case.shape((2, 3, 4, 1, 0, 7, 14))
@@ -108,31 +111,34 @@ def test_transpose(case):
     assert actual.flags.c_contiguous and actual.dtype == x.dtype
     assert actual.shape == x.transpose(axes).shape
     assert actual.tobytes() == reference.transpose(x, axes).tobytes()
+    case.tally(dn.transpose, x, axes)
 
 
-@property_test
+@property_test(kernels=0.1)  # most pairs of dtypes have no kernel before AVX-512
 def test_astype(case):
-    source, target = case.pick(*ANY_DTYPE, "?"), np.dtype(case.pick(*ANY_DTYPE))
+    source = case.pick(F32, BF16, F16, S8, U8, F32, BF16, S32, np.float64, "?")
+    target = np.dtype(case.pick(F32, BF16, F32, F16, F32, BF16, F32, S8, U8, S32, np.float64))
     x = case.array(case.shape(), source, SPECIALS if target.kind not in "iu" else ())
     x = np.abs(x) if target.kind == "u" and x.ndim else x
     actual = dn.astype(x, target)
     assert actual.dtype == target
     dn.testing.assert_close(actual, reference.astype(x, target), rtol=0, atol=1.2e-38)
+    case.tally(dn.astype, x, target)
 
 
 def row_shape(case):
     return (case.pick(1, 2), 70_001) if case.chance(25) else case.shape((2, 1, 3, 4))
 
 
-@property_test
+@property_test(kernels=0.75)
 def test_softmax(case):
-    x = case.array(row_shape(case), case.pick(*FLOATS, np.float64), (*NOT_FINITE, 1e4, -1e30))
+    x = case.array(row_shape(case), case.pick(*MOSTLY_FLOATS), (*NOT_FINITE, 1e4, -1e30))
     agree(case, case.pick("softmax", "log_softmax"), x, case.pick(-1, *range(x.ndim)))
 
 
-@property_test
+@property_test(kernels=0.75)
 def test_layer_norm(case):
-    dtype = case.pick(*FLOATS, np.float64)
+    dtype = case.pick(*MOSTLY_FLOATS)
     x = case.array(row_shape(case), dtype, (*NOT_FINITE, 1e30, 100.0), exact=True)
     scale, shift = (
         case.array(x.shape[-1:], case.pick(F32, dtype), exact=True) if case.chance(2) else None
@@ -171,9 +177,9 @@ def epilogue(case, shape, accumulate=False):
     return {"bias": bias, "post_ops": case.post_ops(shape, operand, accumulate)}
 
 
-@property_test
+@property_test(kernels=0.75)
 def test_float_matmul(case):
-    shapes, first = matmul_shapes(case), case.pick(*FLOATS, *FLOATS, np.float64)
+    shapes, first = matmul_shapes(case), case.pick(*MOSTLY_FLOATS)
     dtypes = (first, case.pick(first, first, first, F32, F16))
     a, b = (case.array(shape, t, NOT_FINITE, exact=True) for shape, t in zip(shapes, dtypes))
     shape, dtype = product_shape(*shapes), case.pick(None, None, F32, BF16)
@@ -187,9 +193,10 @@ def test_float_matmul(case):
     expected = reference.matmul(a, b, **options, out=before)
     actual = dn.matmul(a, b, **options, dtype=dtype if out is None else out.dtype, out=out)
     check_close(actual, expected, atol=2e-5)
+    case.tally(dn.matmul, a, b, **options, dtype=actual.dtype, out=out)
 
 
-@property_test
+@property_test(kernels=0.75)
 def test_integer_matmul_is_exact(case):
     a, b = (case.array(shape, case.pick(S8, U8)) for shape in matmul_shapes(case))
     assert agree(case, "matmul", a, b).dtype == S32
@@ -203,7 +210,7 @@ def quantized(case, shape):
     return dn.Quantized(values, 2.0 ** case.rng.integers(-9, -5, count), zero_point, axis)
 
 
-@property_test
+@property_test(kernels=0.8)
 def test_quantized_matmul(case):
     shapes = matmul_shapes(case)
     a, b = (quantized(case, shape) for shape in shapes)
@@ -218,11 +225,12 @@ def test_quantized_matmul(case):
         }
         expected = reference.matmul(a, b, **options)
         dn.testing.assert_close(dn.matmul(a, b, **options), expected, atol=1)
+        case.tally(dn.matmul, a, b, **options)
     else:
         agree(case, "matmul", a, b, dtype=dtype, atol=1e-5 * shapes[0][-1])
 
 
-@property_test
+@property_test(kernels=0.8)
 def test_packed_matmul(case):
     a, b = matmul_shapes(case)
     b = (a[-1], b[-1] if len(b) > 1 else 1)
@@ -235,11 +243,13 @@ def test_packed_matmul(case):
         options["post_ops"] = smooth
     expected = reference.matmul(x, reference.pack(weights, dtype), **options)
     out = case.maybe_out(expected.shape, F32)
-    actual = dn.matmul(x, dn.pack(weights, dtype), **options, dtype=F32, out=out)
+    packed = dn.pack(weights, dtype)
+    actual = dn.matmul(x, packed, **options, dtype=F32, out=out)
     check_close(actual, expected, atol=2e-5 + 2e-6 * a[-1] * (dtype == S8))
+    case.tally(dn.matmul, x, packed, **options, dtype=F32, out=out)
 
 
-@property_test
+@property_test(kernels=0.8)
 def test_quantize(case):
     x = case.array(case.shape(), case.pick(*FLOATS, np.float64), exact=case.chance(2))
     axis, dtype = case.pick(None, *range(x.ndim)), case.pick(S8, U8)
@@ -249,7 +259,7 @@ def test_quantize(case):
     agree(case, "dequantize", actual)
 
 
-@property_test
+@property_test(kernels=1)
 def test_broadcasts_over_short_rows(case):
     shape = (case.pick(2, 3, 8, 9), case.pick(4, 5, 16, 33), case.pick(49, 128), case.pick(17, 48))
     own = tuple(size if case.chance(2) else 1 for size in shape[1:])

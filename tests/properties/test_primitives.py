@@ -1,5 +1,6 @@
 """Every object against the reference, over layouts, dtypes and attributes."""
 
+import functools
 import math
 import pickle
 import re
@@ -28,6 +29,17 @@ from dnnlpy.algorithms import ELTWISE, REDUCTIONS
 
 TAGS = sorted(set(format_tags().values()) - {"any"})
 BY_RANK = {n: [t for t in TAGS if len(re.match(r"\D+", t)[0]) == n] for n in range(1, 7)}
+
+
+@functools.cache
+def exists(name, dtypes, *settings, attr=None):
+    """Whether this oneDNN has the primitive on this CPU. Cases draw only from those it has."""
+    descs = [dn.MemoryDesc((2, 32, 32), dtype) for dtype in dtypes]
+    try:
+        getattr(dn, name)(*settings, *descs, attr=attr)
+    except dn.UnimplementedError:
+        return False
+    return True
 
 
 def tagged(case, shape, dtype):
@@ -86,6 +98,7 @@ def agree(case, name, arguments, operands, out, atol=2e-5, **keywords):
         dn.testing.assert_close(actual, expected, atol=int(bool(smooth)))
     else:
         check_close(actual, expected, atol)
+    case.tally(primitive, *operands, **keywords, out=out)
 
 
 @property_test
@@ -130,9 +143,10 @@ def test_layouts_and_their_transformations(case):
 RANKS = (2, 1, 3, 4, 5)
 
 
-@property_test
+@property_test(kernels=0.6)
 def test_eltwise(case):
-    shape, dtype = case.shape(RANKS), case.pick(*FLOATS, S8, U8, S32)
+    dtypes = [t for t in (*FLOATS, S8, U8, S32) if exists("Eltwise", (t, t), "relu")]
+    shape, dtype = case.shape(RANKS), case.pick(*dtypes)
     name = case.pick(*ELTWISE) if dtype in FLOATS else "relu"
     src, x = operand(case, case.values(shape, dtype, SPECIALS))
     dst, out = destination(case, shape, dtype)
@@ -140,11 +154,12 @@ def test_eltwise(case):
     agree(case, "Eltwise", (name, src, dst, *settings), [x], out)
 
 
-@property_test
+@property_test(kernels=0.6)
 def test_binary(case):
     shape = case.shape(RANKS)
-    dtype = case.pick(*FLOATS, S8, U8, S32)
-    dtypes = (dtype, case.pick(dtype, dtype, F32, S8))
+    dtype = case.pick(*(t for t in (*FLOATS, S8, U8, S32) if exists("Binary", (t, t, t), "add")))
+    others = [t for t in (dtype, dtype, F32, S8) if exists("Binary", (dtype, t, dtype), "add")]
+    dtypes = (dtype, case.pick(*others))
     specials = NOT_FINITE if dtype in FLOATS else ()
     shapes = [shape, case.broadcastable(shape, same_rank=True)][:: case.pick(1, 1, -1)]
     (src0, a), (src1, b) = (
@@ -161,24 +176,37 @@ def test_binary(case):
     agree(case, "Binary", (name, src0, src1, dst, attr), [a, b], out, post_args=post_args, **scales)
 
 
-def quantization(case, shapes, shifted):
+def granularity(axis):
+    return dn.PerTensor() if axis is None else dn.PerAxis(axis)
+
+
+def quantization(case, shapes, shifted, allowed=lambda attr: True):
     """Scales and zero points for some of the named operands: the attribute's parts, and values."""
     tables, values = ({}, {}), {}
     for name, shape in shapes.items():
         for table, what in zip(tables, ("scale", "zero_point")):
             if (what == "scale" or name in shifted) and case.chance(3):
-                axis = case.pick(None, None, -1, -1, -2 % len(shape))
-                table[name] = dn.PerTensor() if axis is None else dn.PerAxis(axis)
+                axes = [
+                    axis
+                    for axis in (None, None, -1, -1, -2)
+                    if allowed(dn.Attr(**{f"{what}s": {name: granularity(axis)}}))
+                ]
+                if not axes:
+                    continue
+                axis = case.pick(*axes)
+                axis = axis % len(shape) if axis == -2 else axis
+                table[name] = granularity(axis)
                 count = 1 if axis is None else shape[axis]
                 numbers = case.rng.integers(-3, 2, count)
                 values[f"{name}_{what}"] = case.place(2.0**numbers if what == "scale" else numbers)
     return tables, values
 
 
-@property_test
+@property_test(kernels=0.5)
 def test_reorder(case):
     shape = case.shape(RANKS)
-    first, second = (case.pick(*FLOATS, S8, U8, S32, np.dtype("f8")) for _ in range(2))
+    dtypes = (*FLOATS, S8, U8) * 2 + (S32, np.dtype("f8"))
+    first, second = case.pick(*dtypes), case.pick(*FLOATS, *dtypes)
     src, x = operand(case, case.values(shape, first, NOT_FINITE if second in FLOATS else ()))
     dst, out = destination(case, shape, second)
     tables, values = ({}, {}), {}
@@ -190,7 +218,14 @@ def test_reorder(case):
     agree(case, "Reorder", (src, dst, attr), [x], out, **values)
 
 
-@property_test
+MATMUL_DTYPES = (
+    *((F32, F32, F32), (F32, F32, F32), (U8, S8, S32), (S8, S8, S32)),
+    *((U8, S8, F32), (S8, S8, S8), (U8, S8, U8)),
+)
+OPTIONAL_DTYPES = ((BF16, BF16, BF16), (BF16, BF16, F32), (U8, U8, S32), (F32, S8, F32))
+
+
+@property_test(kernels=0.8)
 def test_matmul(case):
     batch = case.shape((0, 0, 1, 1, 2, 3), most=12)
     m, k, n = case.shape((3,), most=case.pick(2000, 200_000))
@@ -199,10 +234,7 @@ def test_matmul(case):
         "weights": (*case.broadcastable(batch, True), k, n),
     }
     shape = shapes["dst"] = (*np.broadcast_shapes(shapes["src"][:-2], shapes["weights"][:-2]), m, n)
-    dtypes = case.pick(
-        (F32, F32, F32), (F32, F32, F32), (BF16, BF16, BF16), (BF16, BF16, F32), (U8, S8, S32),
-        (S8, S8, S32), (U8, S8, F32), (S8, S8, S8), (U8, S8, U8), (U8, U8, S32), (F32, S8, F32),
-    )  # fmt: skip
+    dtypes = case.pick(*MATMUL_DTYPES, *(t for t in OPTIONAL_DTYPES if exists("Matmul", t)))
     floats = dtypes[1] in FLOATS
     specials = NOT_FINITE if floats else ()
     (src, a), (weights, b) = (
@@ -223,9 +255,11 @@ def test_matmul(case):
             if keep
         ]
         chain = [op for op, keep in zip(chain, kept) if keep]
-    tables, values = (
-        quantization(case, shapes, () if floats else shapes) if case.chance(2) else (({}, {}), {})
-    )
+    tables, values = ({}, {}), {}
+    if case.chance(2):
+        tables, values = quantization(
+            case, shapes, () if floats else shapes, lambda attr: exists("Matmul", dtypes, attr=attr)
+        )
     attr = dn.Attr(*tables, post_ops=chain)
     if case.chance(5):
         src, dst = (
@@ -253,7 +287,7 @@ def test_matmul(case):
     )
 
 
-@property_test
+@property_test(kernels=0.8)
 def test_softmax_and_layer_norm(case):
     shape, dtype = case.shape(RANKS), case.pick(*FLOATS)
     src, x = operand(case, case.values(shape, dtype, NOT_FINITE, exact=True))
@@ -265,7 +299,7 @@ def test_softmax_and_layer_norm(case):
         agree(case, "LayerNorm", (src, dst), [x, *affine], out, atol=2e-4)
 
 
-@property_test
+@property_test(kernels=0.8)
 def test_reduction(case):
     shape, name = case.shape(RANKS), case.pick(*REDUCTIONS)
     dtype = case.pick(*FLOATS, S8)
@@ -287,23 +321,25 @@ def test_reduction(case):
 
 
 @pytest.mark.skipif(not dn.info().features, reason="needs a newer oneDNN")
-@property_test
+@property_test(kernels=0.8)
 def test_compressed_weights(case):
     m, k, n = case.pick(1, 3, 40), case.pick(32, 64, 256), case.pick(2, 16, 70, 128)
     kind = dn.MemoryDesc((1,), case.pick("s8", "u8", "s4", "u4", "f8_e5m2", "f8_e4m3")).dtype
     fp8 = "float8" in kind.name
-    first = case.pick(kind, F32) if fp8 else case.pick(F32, BF16, U8)
+    sources = (kind, F32) if fp8 else (F32, BF16, U8)
+    first = case.pick(*(t for t in sources if exists("Matmul", (t, kind, F32))))
     values = case.values((k, n), F32, exact=True) if fp8 else case.rng.integers(0, 8, (k, n))
     values = (values - 4 * kind.name.startswith("int")).astype(kind)
     src, x = operand(case, case.values((m, k), first, exact=True))
     tables, given = ({}, {}), {}
     for table, what in zip(tables, ("scale", "zero_point")[: 1 if fp8 else 2]):
-        granularity, shape = case.pick(
+        how, shape = case.pick(
             (dn.PerGroup(32), (k // 32, n)), (dn.PerAxis(1), n), (dn.PerTensor(), 1), (None, None)
         )
-        if granularity:
+        attr = how and dn.Attr(**{f"{what}s": {"weights": how}})
+        if how and exists("Matmul", (first, kind, F32), attr=attr):
             numbers = case.rng.integers(0, 3, shape)
-            table["weights"] = granularity
+            table["weights"] = how
             given[f"weights_{what}"] = 2.0**-numbers if what == "scale" else numbers
     attr = dn.Attr(*tables, [dn.post.relu()] * case.chance(2))
     dst, out = destination(case, (m, n), F32)

@@ -1,6 +1,7 @@
 """Random operands as users have them, each inside a buffer of guard bytes."""
 
 import contextlib
+import functools
 import math
 import os
 import warnings
@@ -42,13 +43,30 @@ UNARY = [
 GUARD = 0xFF  # as a float, NaN: a kernel that reads a gap shows it
 
 
-def property_test(check):
-    """A seeded Hypothesis test of `check(case)`."""
+def property_test(check=None, *, kernels=0.0):
+    """A seeded Hypothesis test of `check(case)`.
 
-    @seed(int(os.environ.get("DNNLPY_SEED", 0)))
-    @given(st.data())
-    def test(data):
-        Case(lambda count: data.draw(st.integers(0, count - 1))).run(check)
+    `kernels` is the least share of cases in which `case.tally` must have seen a oneDNN kernel.
+    `pytest -s` prints the share. Hypothesis draws runs of similar cases, so it moves by up to 20
+    points with the seed: leave room.
+    """
+    if check is None:
+        return functools.partial(property_test, kernels=kernels)
+
+    def test():
+        reached = []
+
+        @seed(int(os.environ.get("DNNLPY_SEED", 0)))
+        @given(st.data())
+        def each(data):
+            case = Case(lambda count: data.draw(st.integers(0, count - 1)))
+            case.run(check)
+            reached.append(case.reached_kernel)
+
+        each()
+        if kernels and len(reached) >= 100:  # the share of fewer is mostly chance
+            print(f"{check.__name__}: {np.mean(reached):.0%} of the cases reached a kernel")
+            assert np.mean(reached) >= kernels, "too few cases reached a oneDNN kernel"
 
     test.__name__, test.check = check.__name__, check
     return test
@@ -59,6 +77,7 @@ class Case:
         self._draw = draw
         self.rng = np.random.default_rng(draw(1 << 16))
         self._inputs, self._outputs = [], []
+        self.reached_kernel = False
 
     def run(self, check):
         with (
@@ -74,6 +93,10 @@ class Case:
         for buffer, view in self._outputs:
             view.view(f"u{view.itemsize}")[...] = 256**view.itemsize - 1
             assert (buffer == GUARD).all(), "a write outside the output"
+
+    def tally(self, function, *args, **kwargs):
+        """Repeat a checked call to see what it runs. Under `explain` it takes no shortcuts."""
+        self.reached_kernel |= bool(dn.explain(function, *args, **kwargs).kernels)
 
     def pick(self, *options):
         return options[self._draw(len(options))]
