@@ -168,10 +168,11 @@ def product_shape(a, b):
 
 
 def epilogue(case, shape, accumulate=False):
-    def operand(own):
+    def operand(own, finite=False):
         if case.chance(6):
             return case.pick(0.5, -2, 1)
-        return case.array(own, case.pick(F32, F32, F32, BF16, np.float64), NOT_FINITE, exact=True)
+        dtype = case.pick(F32, F32, F32, BF16, np.float64)
+        return case.array(own, dtype, () if finite else NOT_FINITE, exact=True)
 
     bias = operand(case.pick(shape[-1:], case.broadcastable(shape))) if case.chance(2) else None
     return {"bias": bias, "post_ops": case.post_ops(shape, operand, accumulate)}

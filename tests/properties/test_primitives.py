@@ -69,9 +69,9 @@ def destination(case, shape, dtype):
 def post_ops(case, shape, specials=()):
     arguments = []
 
-    def make(own):
+    def make(own, finite):
         own = (1,) * (len(shape) - len(own)) + own
-        desc, value = operand(case, case.values(own, F32, specials, exact=True))
+        desc, value = operand(case, case.values(own, F32, () if finite else specials, exact=True))
         arguments.append((desc, value))
         return desc
 
@@ -218,6 +218,29 @@ def test_reorder(case):
     agree(case, "Reorder", (src, dst, attr), [x], out, **values)
 
 
+def rounding_bound(a, b, attr, values):
+    """For each element, the float32 error of a product with integer weights and its epilogue."""
+
+    def parameter(name, what, ndim):
+        own = getattr(attr, f"{what}s").get(name)
+        shape = [1] * ndim
+        shape[getattr(own, "axis", 0)] = -1
+        return np.reshape(values[f"{name}_{what}"], shape) if own else np.array(what == "scale")
+
+    sizes, unit = [], 1 / 4 if a.dtype in FLOATS else 1
+    for name, x in (("src", a), ("weights", b)):
+        scale, zero_point = (parameter(name, what, x.ndim) for what in ("scale", "zero_point"))
+        sizes.append((np.abs(x.astype(float)) + np.abs(zero_point)) * scale)
+        unit *= float(np.min(scale, initial=2))
+    total = sizes[0] @ sizes[1]  # no partial sum is larger, in any order
+    # Scales are powers of two, so each term is a multiple of `unit`, and sums to 2^24 units are
+    # exact. Beyond that, K roundings add up as a random walk.
+    in_sum = np.where(total > 2**24 * unit, math.sqrt(a.shape[-1]), 0)
+    # The bias and each post-op round once, add at most 4, and enlarge no earlier error.
+    steps = 1 + len(attr.post_ops)
+    return 2.0**-24 * (in_sum + steps) * (total + 4 * steps) / parameter("dst", "scale", a.ndim)
+
+
 MATMUL_DTYPES = (
     *((F32, F32, F32), (F32, F32, F32), (U8, S8, S32), (S8, S8, S32)),
     *((U8, S8, F32), (S8, S8, S8), (U8, S8, U8)),
@@ -274,7 +297,7 @@ def test_matmul(case):
         except dn.UnimplementedError:
             raise Unsupported from None
         b = dn.Memory.from_numpy(np.asarray(b)).reorder(weights)
-    atol = 2e-5 if floats else 0.2 * k
+    atol = 2e-5 if floats else rounding_bound(np.asarray(a), np.asarray(b), attr, values)
     agree(
         case,
         "Matmul",

@@ -185,10 +185,13 @@ class Case:
         return self.output(self.values(shape, dtype)) if self.chance(3) else None
 
     def post_ops(self, shape, operand, accumulate=False):
-        """Steps that are exact on exact values, then perhaps one that is not, and a tame one."""
+        """Steps that are exact on exact values, then perhaps one that is not, and a tame one.
 
-        def binary(*names):
-            return dn.post.binary(self.pick(*names), operand(self.broadcastable(shape)))
+        `operand(shape, finite)` makes a binary step's operand.
+        """
+
+        def binary(*names, finite=False):
+            return dn.post.binary(self.pick(*names), operand(self.broadcastable(shape), finite))
 
         chain = []
         for _ in range(self.pick(0, 1, 1, 2, 3)):
@@ -202,7 +205,9 @@ class Case:
                 chain.append(self.pick(*EXACT_POST_OPS))
         if self.chance(2):
             chain.append(self.pick(*SMOOTH_POST_OPS))
-            chain += [binary("add", "sub")] * self.chance(3)
+            if self.chance(2):  # an infinite factor would tell a tiny result from 0
+                name = self.pick("mul", "add", "sub")
+                chain.append(binary(name, finite=name == "mul"))
         return chain
 
 
