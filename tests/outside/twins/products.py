@@ -12,7 +12,11 @@ A8, B8 = integers(np.uint8, 5, 24), integers(np.int8, 24, 7)
 QA, QB = Quantized(A8, 2.0**-6, 120), Quantized(B8, 2.0**-7, -3)
 BY_COLUMN = Quantized(B8, 2.0 ** -np.arange(4, 11), np.arange(7) - 3, axis=1)
 
-ARGUMENTS = {"q": [QA, BY_COLUMN], "pack.weights": [W], "pack.dtype": [ml_dtypes.bfloat16]}
+ARGUMENTS = {
+    "dequantize.q": [QA, BY_COLUMN],
+    "pack.weights": [W],
+    "pack.dtype": [ml_dtypes.bfloat16],
+}
 CALLS = {
     "matmul": [
         {"a": X, "b": W},
