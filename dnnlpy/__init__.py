@@ -1,12 +1,9 @@
 """oneDNN's CPU kernels for NumPy arrays: functions, fusion and oneDNN's own objects."""
 
 from . import post, reference, testing
-from ._ffi.descs import RUNTIME_DIM
-from ._ffi.threads import get_num_threads, set_num_threads, threads
-from ._plan.routines import cache_clear, cache_info
-from .attributes import Attr, PerAxis, PerGroup, PerTensor
-from .dtypes import bfloat16
-from .errors import (
+from ._core.attributes import Attr, PerAxis, PerGroup, PerTensor
+from ._core.dtypes import bfloat16
+from ._core.errors import (
     Error,
     FallbackWarning,
     InvalidArgumentsError,
@@ -14,7 +11,18 @@ from .errors import (
     OutOfMemoryError,
     UnimplementedError,
 )
-from .functions.elementwise import (
+from ._core.quantized import Quantized
+from ._ffi.descs import RUNTIME_DIM
+from ._ffi.threads import get_num_threads, set_num_threads, threads
+from ._fusion.comparing import compare
+from ._fusion.freeze import freeze
+from ._fusion.fuse import fuse
+from ._objects.desc import MemoryDesc
+from ._objects.elementwise import Binary, Eltwise, Reorder
+from ._objects.matmul import Matmul
+from ._objects.memory import Memory
+from ._objects.rows import LayerNorm, Reduction, Softmax
+from ._ops.elementwise import (
     abs,
     add,
     clip,
@@ -50,20 +58,12 @@ from .functions.elementwise import (
     subtract,
     tanh,
 )
-from .functions.inspection import explain, info
-from .functions.matmul import Packed, matmul, pack
-from .functions.movement import astype, convert_layout, transpose
-from .functions.normalization import layer_norm, log_softmax, softmax
-from .functions.quantization import dequantize, quantize
-from .fusion.comparing import compare
-from .fusion.freeze import freeze
-from .fusion.fuse import fuse
-from .primitives.desc import MemoryDesc
-from .primitives.elementwise import Binary, Eltwise, Reorder
-from .primitives.matmul import Matmul
-from .primitives.memory import Memory
-from .primitives.rows import LayerNorm, Reduction, Softmax
-from .quantized import Quantized
+from ._ops.inspection import explain, info
+from ._ops.matmul import Packed, matmul, pack
+from ._ops.movement import astype, convert_layout, transpose
+from ._ops.normalization import layer_norm, log_softmax, softmax
+from ._ops.quantization import dequantize, quantize
+from ._plan.routines import cache_clear, cache_info
 
 __version__ = "0.1.0"
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from . import __version__, _selfcheck
-from .functions.inspection import info
+from ._ops.inspection import info
 
 parser = argparse.ArgumentParser("python -m dnnlpy", description="What dnnlpy does on this CPU.")
 parser.add_argument("command", nargs="?", choices=["check"], help="also run a conformance pass")

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from . import post, reference
-from .algorithms import BINARY, ELTWISE
-from .arrays import Array
-from .dtypes import BYTES, F32, FLOATS, S8
-from .functions import elementwise, movement, normalization
-from .functions.matmul import matmul, pack
-from .fusion.comparing import compare
-from .primitives.desc import MemoryDesc
-from .primitives.elementwise import Binary, Eltwise
-from .primitives.memory import Memory
+from ._core.algorithms import BINARY, ELTWISE
+from ._core.arrays import Array
+from ._core.dtypes import BYTES, F32, FLOATS, S8
+from ._fusion.comparing import compare
+from ._objects.desc import MemoryDesc
+from ._objects.elementwise import Binary, Eltwise
+from ._objects.memory import Memory
+from ._ops import elementwise, movement, normalization
+from ._ops.matmul import matmul, pack
 from .testing import assert_close
 
 _SPECIALS = (np.nan, np.inf, -np.inf, 1e-40, 3e38)

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .algorithms import BINARY, ELTWISE, Link, find
-from .arguments import as_float
-from .errors import InvalidArgumentsError, InvalidTypeError
+from ._core.algorithms import BINARY, ELTWISE, Link, find
+from ._core.arguments import as_float
+from ._core.errors import InvalidArgumentsError, InvalidTypeError
 
 
 class PostOp(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .arrays import as_array
-from .dtypes import BF16, F16, F32, DType, as_dtype, native
+from ._core.arrays import as_array
+from ._core.dtypes import BF16, F16, F32, DType, as_dtype, native
 
 __all__ = ["assert_close", "tolerance"]
 

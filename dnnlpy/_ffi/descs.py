@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from ..arrays import Shape, ceil_div
-from ..dtypes import BY_NAME, NAMES, UNDEFINED, DType
-from ..errors import InvalidTypeError
+from .._core.arrays import Shape, ceil_div
+from .._core.dtypes import BY_NAME, NAMES, UNDEFINED, DType
+from .._core.errors import InvalidTypeError
 from .features import require
 from .library import check, constant, create, ffi, lib, text
 

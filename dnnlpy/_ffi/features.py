@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ..errors import UnimplementedError
+from .._core.errors import UnimplementedError
 from .library import lib, text
 
 _version = lib.dnnl_version()

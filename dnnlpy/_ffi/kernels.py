@@ -3,10 +3,10 @@
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from ..algorithms import Link
-from ..arrays import Shape
-from ..dtypes import F32, S32, DType
-from ..errors import InvalidArgumentsError, UnimplementedError
+from .._core.algorithms import Link
+from .._core.arrays import Shape
+from .._core.dtypes import F32, S32, DType
+from .._core.errors import InvalidArgumentsError, UnimplementedError
 from .descs import Desc, clone, data_type, dims
 from .features import require
 from .library import ENGINE, LOCK, check, constant, create, ffi, lib, text

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import Error, InvalidArgumentsError, OutOfMemoryError, UnimplementedError
+from .._core.errors import Error, InvalidArgumentsError, OutOfMemoryError, UnimplementedError
 
 # libgomp's idle workers spin for milliseconds by default, and starve the BLAS threads of a NumPy
 # matmul that follows. It reads this setting once, as it loads.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Shape
-from ..dtypes import DType
+from .._core.arrays import Array, Shape
+from .._core.dtypes import DType
 from .kernels import Kernel
 from .library import check, ffi, lib
 

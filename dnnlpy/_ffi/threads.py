@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from ..arguments import as_int
-from ..errors import InvalidArgumentsError
+from .._core.arguments import as_int
+from .._core.errors import InvalidArgumentsError
 from .library import lib
 
 # Far more than this and libgomp ends the process when it cannot start a thread.

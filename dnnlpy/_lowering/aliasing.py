@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from .._core.arrays import Array
+from .._core.errors import InvalidArgumentsError
 from .._ffi.programs import address_of
 from .._plan.builder import Builder, chunk_for
 from .._plan.routines import Routine
 from .._plan.views import View
-from ..arrays import Array
-from ..errors import InvalidArgumentsError
-from .copying import copy
+from .copy.copying import copy
 
 APART, SAME, OVERLAPS = range(3)
 _BLOCK = 1 << 19

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from .._core.algorithms import Link
 from .._ffi.programs import DENORMAL, INVALID, OVERFLOW
 from .._plan.builder import Builder
 from .._plan.views import View
-from ..algorithms import Link
 
 Chain = Sequence[tuple[Link, View | None]]
 Lower = Callable[[Builder, View, View, Chain], None]  # takes dst, src and the chain

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from .._core.arrays import Array, Shape, ceil_div
+from .._core.dtypes import NIBBLES, U8, DType
 from .._ffi.descs import Desc
 from .._ffi.programs import array_at
-from ..arrays import Array, Shape, ceil_div
-from ..dtypes import NIBBLES, U8, DType
 from .views import dense_strides
 
 

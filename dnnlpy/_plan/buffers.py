@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from .._core.arrays import Array, Shape, ceil_div
+from .._core.dtypes import U8, DType
+from .._core.errors import OutOfMemoryError
 from .._ffi.library import LOCK
 from .._ffi.programs import address_of, data_of
-from ..arrays import Array, Shape, ceil_div
-from ..dtypes import U8, DType
-from ..errors import OutOfMemoryError
 from .views import View
 
 ALIGNMENT = 64

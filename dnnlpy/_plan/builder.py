@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .._core.algorithms import Link
+from .._core.arrays import Array, Shape, ceil_div
+from .._core.dtypes import F32, U8, DType
 from .._ffi.kernels import Kernel, Spec, fast_kernel
 from .._ffi.programs import Address, address_of
-from ..algorithms import Link
-from ..arrays import Array, Shape, ceil_div
-from ..dtypes import F32, U8, DType
 from .buffers import round_up
 from .steps import KernelStep, LoopStep, Note, NumpyStep, Plan, PlanStep, Step
 from .views import ABSOLUTE, ARENA, View, dense_strides

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
+from .._core.arrays import Array
 from .._ffi.kernels import clear_kernels
 from .._ffi.library import LOCK
 from .._ffi.programs import FLAGGED, address_of, raise_for, run_arrays
 from .._ffi.threads import get_num_threads
-from ..arrays import Array
 from .buffers import release_buffers, return_arena, take_arena
 from .builder import Builder
 from .steps import Plan

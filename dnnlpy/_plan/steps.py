@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.algorithms import Link
+from .._core.arrays import Array
 from .._ffi import programs
 from .._ffi.kernels import Kernel
-from ..algorithms import Link
-from ..arrays import Array
 from .views import View
 
 _KERNEL_BYTES = 48 << 10  # about what a primitive's code and descriptors take

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from .._core.arrays import Array, Shape
+from .._core.dtypes import DType, label
 from .._ffi.descs import Desc, with_strides
 from .._ffi.programs import array_at
-from ..arrays import Array, Shape
-from ..dtypes import DType, label
 
 ARENA, ABSOLUTE = 0, -1  # slots; a call's operands are numbered from 1
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from .. import post
-from ..algorithms import FINITE_OR_NAN, QUANTIZE, Link
-from ..arguments import layout_axes
-from ..arrays import Array, as_array
-from ..dtypes import BYTES, F32, S32, as_dtype, float_result
-from ..frozen import FrozenWeights, frozen_form
-from ..quantized import Quantized, along, quantization_of
-from ..scalars import is_python_scalar, scalar_beside, within_range
-from . import formulas
-from .formulas import as_floats
+from .._core import formulas
+from .._core.algorithms import FINITE_OR_NAN, QUANTIZE, Link
+from .._core.arguments import layout_axes
+from .._core.arrays import Array, as_array
+from .._core.dtypes import BYTES, F32, S32, as_dtype, float_result
+from .._core.formulas import as_floats
+from .._core.quantized import Quantized, along, quantization_of
+from .._core.scalars import is_python_scalar, scalar_beside, within_range
+from .._core.weights import FrozenWeights, frozen_form
 
 
 def _finish(result: Array, out: Array | None) -> Array:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Array, Shape, ceil_div
-from ..errors import InvalidArgumentsError
+from .._core.arrays import Array, Shape, ceil_div
+from .._core.errors import InvalidArgumentsError
 
 # The logical order of the letters in each family of aliases: activations, weights and RNN tensors.
 _FAMILIES = ("abcdefghijkl", "x", "ncdhw", "goidhw", "tnc", "ldnc", "ldigo")

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from .. import post
-from ..arrays import Array
-from ..attributes import Attr, values_shape
-from ..dtypes import BYTES, F32, INTEGERS, NIBBLES, S32, DType
-from . import formulas
-from .formulas import as_floats
+from .._core import formulas
+from .._core.arrays import Array
+from .._core.attributes import Attr, values_shape
+from .._core.dtypes import BYTES, F32, INTEGERS, NIBBLES, S32, DType
+from .._core.formulas import as_floats
 
 
 class _Primitive:

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import dnnlpy as dn
 from dnnlpy import Attr, Binary, Eltwise, Memory, MemoryDesc, Reorder, post, reference
-from dnnlpy.algorithms import BINARY, ELTWISE
+from dnnlpy._core.algorithms import BINARY, ELTWISE
 from dnnlpy.testing import assert_close
 
 MD = MemoryDesc((5, 19), "f32")

@@ -5,7 +5,7 @@ import pytest
 
 import dnnlpy as dn
 from dnnlpy import LayerNorm, MemoryDesc, Reduction, Softmax, reference
-from dnnlpy.algorithms import REDUCTIONS
+from dnnlpy._core.algorithms import REDUCTIONS
 from dnnlpy.testing import assert_close
 
 SHAPE = (3, 5, 19)

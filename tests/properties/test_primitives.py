@@ -24,8 +24,8 @@ from cases import (
 
 import dnnlpy as dn
 from dnnlpy import reference
+from dnnlpy._core.algorithms import ELTWISE, REDUCTIONS
 from dnnlpy._ffi.descs import format_tags
-from dnnlpy.algorithms import ELTWISE, REDUCTIONS
 
 TAGS = sorted(set(format_tags().values()) - {"any"})
 BY_RANK = {n: [t for t in TAGS if len(re.match(r"\D+", t)[0]) == n] for n in range(1, 7)}

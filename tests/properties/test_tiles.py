@@ -7,7 +7,7 @@ import numpy as np
 from cases import F32, NOT_FINITE, check_close, property_test
 
 import dnnlpy as dn
-from dnnlpy.fusion import tiling
+from dnnlpy._fusion import tiling
 
 
 def attention(x):

@@ -2,13 +2,13 @@
 
 import math
 
+from ..._core.arrays import Shape
+from ..._core.dtypes import F32, FLOATS
 from ..._plan.builder import Builder, chunk_for
 from ..._plan.views import View, merge_axes
-from ...arrays import Shape
-from ...dtypes import F32, FLOATS
 from ..chains import ADD, MUL
-from ..copying import copy
-from ..elementwise import elementwise
+from ..copy.copying import copy
+from ..elementwise.lowering import elementwise
 from .product import Lower, Product
 from .splitting import in_two_steps, with_plain_weights
 

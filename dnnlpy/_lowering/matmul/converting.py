@@ -2,12 +2,12 @@
 
 import math
 
+from ..._core.arrays import Shape
+from ..._core.dtypes import F32, DType
 from ..._plan.builder import Builder, chunk_for
 from ..._plan.views import View
-from ...arrays import Shape
-from ...dtypes import F32, DType
-from ..copying import copy
-from ..elementwise import elementwise
+from ..copy.copying import copy
+from ..elementwise.lowering import elementwise
 from .batches import has_kernel_batch
 from .kernel import operand_dtypes
 from .product import Factor, Lower, Product

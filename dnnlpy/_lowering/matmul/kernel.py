@@ -2,13 +2,13 @@
 
 from functools import cache, lru_cache
 
+from ..._core.dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
 from ..._ffi.descs import Desc, format_tags, with_tag
 from ..._ffi.features import has_vnni, isa
 from ..._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
 from ..._ffi.programs import INEXACT, INVALID
 from ..._plan.builder import Builder
 from ..._plan.views import View
-from ...dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
 from ..chains import (
     ADD,
     SUB,
@@ -19,7 +19,7 @@ from ..chains import (
     raises_false_alarms,
     watch_for,
 )
-from ..elementwise import elementwise
+from ..elementwise.lowering import elementwise
 from .product import Factor, Product
 
 LONGEST_AXIS = 1 << 22

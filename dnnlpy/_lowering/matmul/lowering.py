@@ -2,13 +2,13 @@
 
 from functools import partial
 
+from ..._core.algorithms import Link
+from ..._core.dtypes import BF16, BYTES, F32, S32
 from ..._plan.builder import Builder
 from ..._plan.views import View
-from ...algorithms import Link
-from ...dtypes import BF16, BYTES, F32, S32
 from ..chains import MUL, map_operands
-from ..copying import dense_copy
-from ..elementwise import elementwise
+from ..copy.copying import dense_copy
+from ..elementwise.lowering import elementwise
 from . import batches, converting, vectors
 from .kernel import multiply, operand_dtypes
 from .product import Factor, Product

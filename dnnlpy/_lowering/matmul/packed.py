@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from ..._core.algorithms import Link
+from ..._core.arrays import Array, ceil_div
+from ..._core.dtypes import BF16, F32, U8
+from ..._core.formulas import SMALLEST_SCALE, quantize_rows
 from ..._ffi.programs import INVALID
 from ..._plan.builder import Builder, chunk_for
 from ..._plan.views import View
-from ...algorithms import Link
-from ...arrays import Array, ceil_div
-from ...dtypes import BF16, F32, U8
-from ...reference.formulas import SMALLEST_SCALE, quantize_rows
 from ..chains import ADD, MUL, SUB
-from ..copying import dense_copy
-from ..reducing import for_rows
+from ..copy.copying import dense_copy
+from ..reduce.reducing import for_rows
 from .lowering import matmul
 from .product import Factor, Lower, Product
 from .splitting import rows_a_thread

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..._core.arrays import Shape, ceil_div
+from ..._core.dtypes import BYTES, F32, S32, DType
 from ..._plan.builder import Builder
 from ..._plan.views import View
-from ...arrays import Shape, ceil_div
-from ...dtypes import BYTES, F32, S32, DType
 from ..chains import MUL, Chain, map_operands, operands_of, rebind
 
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from ..._core.arrays import ceil_div
 from ..._plan.builder import Builder
-from ...arrays import ceil_div
 from ..chains import ADD
-from ..copying import copy, dense_copy
-from ..elementwise import elementwise
+from ..copy.copying import copy, dense_copy
+from ..elementwise.lowering import elementwise
 from .kernel import LONGEST_AXIS, can_hold_partial
 from .product import Factor, Lower, Product
 

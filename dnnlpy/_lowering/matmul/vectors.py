@@ -1,13 +1,13 @@
 """Rewrites of products with very few rows or columns."""
 
+from ..._core.dtypes import F32, FLOATS
 from ..._ffi.features import isa
 from ..._plan.builder import Builder, chunk_for
 from ..._plan.views import View
-from ...dtypes import F32, FLOATS
 from ..chains import MUL
-from ..copying import dense_copy
-from ..elementwise import elementwise
-from ..reducing import reduce_rows
+from ..copy.copying import dense_copy
+from ..elementwise.lowering import elementwise
+from ..reduce.reducing import reduce_rows
 from .product import Factor, Lower, Product
 from .splitting import in_two_steps
 

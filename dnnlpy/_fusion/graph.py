@@ -1,0 +1,91 @@
+"""The recorded graph. Its parts are interned, so that recording hashes identities, not shapes."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Array, Shape
+from .._core.dtypes import DType
+from .._ffi.programs import address_of
+from .._ops.operations import Operation
+from .._plan.routines import memoized
+from .._plan.views import PHANTOM_BASE, View
+
+# A value's root is the index of the node that computes it, or ~i for the graph's input i.
+Root = int
+
+
+class Layout:
+    """Where a value lies within its root."""
+
+    __slots__ = ("dtype", "shape", "view")
+
+    def __init__(self, view: View) -> None:
+        self.view, self.shape, self.dtype = view, view.shape, view.dtype
+
+    @staticmethod
+    def of(array: Array) -> "Layout":
+        return layout(array.shape, array.strides, array.dtype, array.flags.aligned, 0)
+
+    def within(self, root: Array) -> Array:
+        """The value as an ndarray, given its root's, which has no gaps."""
+        view = self.view
+        if view.shape == root.shape and view.strides == root.strides and not view.offset:
+            return root
+        if not view.size:
+            return np.empty(view.shape, view.dtype)
+        return np.ndarray(view.shape, view.dtype, root.ravel("K"), view.offset, view.strides)
+
+
+@memoized
+def layout(shape: Shape, strides: Shape, dtype: DType, aligned: bool, offset: int) -> Layout:
+    return Layout(View(0, offset, shape, strides, dtype, None, aligned))
+
+
+def layout_of(view: View) -> Layout:
+    return layout(view.shape, view.strides, view.dtype, view.aligned, view.offset)
+
+
+@partial(memoized, typed=True)  # NumPy takes 1 and refuses 1.0
+def viewed(source: Layout, method: str, *arguments: Any) -> Layout | None:
+    """The layout after one of ndarray's view methods, or None if that has to copy."""
+    phantom = source.view.phantom()
+    if method == "reshape":
+        np.broadcast_to(False, (phantom.size,)).reshape(*arguments)  # NumPy's error for a bad shape
+        try:
+            view = phantom.reshape(*arguments, copy=False)
+        except ValueError:
+            return None
+    elif method == "index":  # slices are unhashable before Python 3.12, so they come as tuples
+        view = phantom[tuple(slice(*item) if type(item) is tuple else item for item in arguments)]
+    else:
+        view = getattr(phantom, method)(*arguments)
+    offset = address_of(view) - PHANTOM_BASE if view.size else 0
+    return layout(view.shape, view.strides, view.dtype, source.view.aligned, offset)
+
+
+class Signature:
+    """An operation on given layouts, checked once."""
+
+    __slots__ = ("inputs", "op", "output")
+
+    def __init__(self, op: Operation, inputs: Sequence[Layout], output: Layout) -> None:
+        self.op, self.inputs, self.output = op, inputs, output
+
+
+@memoized
+def signature(op: Operation, *inputs: Layout) -> Signature | None:
+    """None if the operation falls back to NumPy."""
+    result = op.checked_result([value.view for value in inputs])
+    output = layout_of(result.view(0))
+    return None if result.fallback else Signature(op, inputs, output)
+
+
+Node = tuple[Any, ...]  # a Signature, then the root of each input
+
+
+class Graph(NamedTuple):
+    nodes: tuple[Node, ...]
+    outputs: tuple[Root, ...]

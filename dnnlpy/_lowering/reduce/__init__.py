@@ -1,0 +1,1 @@
+"""Reductions, and the normalizations that are built on them."""

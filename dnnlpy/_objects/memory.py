@@ -1,0 +1,159 @@
+"""Memory: a descriptor with a buffer."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.arrays import Array, Shape, as_array
+from .._core.dtypes import NIBBLES, S8, U8, DType
+from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._ffi.programs import address_of
+from .._lowering.aliasing import check_writable
+from .._lowering.copy.copying import copy
+from .._plan.blocked import read_blocked, span
+from .._plan.buffers import Borrowed, allocate
+from .._plan.routines import Routine, cached
+from .._plan.views import View, dense_strides
+from .desc import MemoryDesc
+
+
+def is_plain(desc: MemoryDesc) -> bool:
+    """Whether an ndarray can have this layout."""
+    return not desc.blocks and desc.dtype not in NIBBLES
+
+
+def row_major(shape: Shape, dtype: DType) -> MemoryDesc:
+    """The plain layout. oneDNN wants 4-bit rows to start on a byte, so odd ones are padded."""
+    if dtype in NIBBLES and shape[-1] % 2:
+        return MemoryDesc(shape, dtype, strides=dense_strides((*shape[:-1], shape[-1] + 1), 1))
+    return MemoryDesc(shape, dtype)
+
+
+def view_of(desc: MemoryDesc, slot: int) -> View:
+    """The layout, from the first element if it is plain and else from the start of the buffer."""
+    if not is_plain(desc):
+        return View(slot, 0, desc.shape, (0,) * desc.ndim, desc.dtype, desc._desc)
+    strides = tuple(stride * desc.dtype.itemsize for stride in desc.strides)
+    return View(slot, 0, desc.shape, strides, desc.dtype)
+
+
+class Memory:
+    """Data in the layout of `desc`.
+
+    Without `buffer` it owns a zeroed, 64-byte-aligned one. `buffer` may be another Memory, or a
+    contiguous array or bytes-like object; it is shared and kept alive.
+    """
+
+    __slots__ = ("__weakref__", "_array", "_desc", "_raw")
+
+    def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
+        if not isinstance(desc, MemoryDesc):
+            raise InvalidTypeError("Memory takes a MemoryDesc; for an array, use Memory.from_numpy")
+        desc._require_layout("Memory")
+        if buffer is None:
+            raw = allocate(desc.nbytes)
+            raw.fill(0)
+        else:
+            raw = _bytes_of(buffer)
+            needed = span(desc._desc) if is_plain(desc) else desc.nbytes
+            if raw.size < needed:
+                raise InvalidArgumentsError(f"{desc!r} needs {needed} bytes; buffer has {raw.size}")
+            if desc.blocks and address_of(raw) % desc.dtype.itemsize:
+                raise InvalidArgumentsError(f"buffer is not aligned to the elements of {desc!r}")
+        self._desc, self._raw, self._array = desc, raw, raw
+        if is_plain(desc):
+            view = view_of(desc, 0)
+            start = desc.submemory_offset * desc.dtype.itemsize if view.size else 0
+            self._array = np.ndarray(desc.shape, desc.dtype, raw, start, view.strides)
+
+    @classmethod
+    def from_numpy(cls, array: Any) -> "Memory":
+        """The array's own memory, which is kept alive. An int4 array is copied, two to a byte."""
+        array = as_array(array, "array")
+        array = array if array.ndim else array.reshape(1)
+        view = View.of(array, 2)
+        if array.dtype in NIBBLES:
+            packed = cls(row_major(array.shape, array.dtype))
+            _copying(view_of(packed.desc, 1), view).run((packed._array, array))
+            return packed
+        if not array.dtype.isnative or (
+            array.size and not view._replace(aligned=True).is_describable
+        ):
+            raise InvalidArgumentsError(
+                f"oneDNN cannot share an array of {array.dtype} with strides {array.strides}: it "
+                "takes no swapped bytes, or negative, overlapping or interleaved strides. Pass a "
+                "plain copy"
+            )
+        strides = [max(stride, 0) // array.itemsize for stride in array.strides]
+        desc = MemoryDesc(array.shape, array.dtype, strides=strides)
+        return cls(desc, np.asarray(Borrowed(array, span(desc._desc))))
+
+    def _view(self, slot: int) -> View:
+        return view_of(self._desc, slot)._replace(aligned=self._array.flags.aligned)
+
+    @property
+    def desc(self) -> MemoryDesc:
+        """The descriptor."""
+        return self._desc
+
+    @property
+    def raw(self) -> Array:
+        """The buffer as a uint8 array, in storage order and with any padding."""
+        return self._raw.view()
+
+    def numpy(self) -> Array:
+        """The elements in their logical shape: a view if the layout is plain, else a copy."""
+        if is_plain(self._desc):
+            return self._array.view()
+        return read_blocked(address_of(self._raw), self._desc._desc)
+
+    def reorder(self, desc: MemoryDesc) -> "Memory":
+        """A copy in the layout and dtype of `desc`. An integer dtype rounds and saturates."""
+        if not isinstance(desc, MemoryDesc) or desc.shape != self._desc.shape:
+            raise InvalidArgumentsError(f"reorder keeps the shape: {self._desc!r} to {desc!r}")
+        result = Memory(desc)
+        check_writable(view_of(desc, 1), "reorder: desc")
+        _copying(view_of(desc, 1), self._view(2)).run((result._array, self._array))
+        return result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and not is_plain(self._desc):
+            raise InvalidArgumentsError(f"an array of {self._desc!r} has to be a copy")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        view = view_of(self._desc, 0)
+        if not view.blocked and view.size > view.unbroadcast().size:  # nothing reorders into this
+            return Memory, (self._desc, bytearray(self._raw[: span(self._desc._desc)]))
+        values = self.numpy().astype(S8 if view.dtype in NIBBLES else view.dtype, order="C")
+        return Memory.reorder, (_Call((Memory.from_numpy, (values,))), self._desc)
+
+    def __repr__(self) -> str:
+        return f"Memory({self._desc!r})"
+
+
+class _Call:
+    """Pickles as the result of a call."""
+
+    def __init__(self, recipe: tuple[Any, ...]) -> None:
+        self._recipe = recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
+def _bytes_of(buffer: Any) -> Array:
+    if isinstance(buffer, Memory):
+        return buffer.raw
+    try:
+        array = buffer if isinstance(buffer, np.ndarray) else np.frombuffer(buffer, U8)
+    except (TypeError, ValueError, BufferError) as error:
+        raise InvalidTypeError(f"buffer is not an array or bytes-like: {error}") from None
+    array = as_array(array, "buffer", numbers=False)
+    if not array.flags.c_contiguous:
+        raise InvalidArgumentsError("buffer is not C-contiguous")
+    return array.reshape(-1).view(U8)
+
+
+def _copying(dst: View, src: View) -> Routine:
+    return cached(("reorder", dst, src), lambda: Routine(lambda b: copy(b, dst, src)))

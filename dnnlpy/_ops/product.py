@@ -1,0 +1,164 @@
+"""The matmul operation: its shapes, its dtypes and its ways to the lowering."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._core import formulas
+from .._core.algorithms import FINITE_OR_NAN, Link, with_operands
+from .._core.arrays import Array, Shape, ceil_div
+from .._core.dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S8, S32, DType, float_result
+from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._lowering.matmul.lowering import matmul
+from .._lowering.matmul.packed import bfloat16_matmul, int8_matmul
+from .._lowering.matmul.product import Factor, Product
+from .._plan.builder import Builder, chunk_for
+from .._plan.views import View, broadcast_shapes
+from .operations import Operation, Result
+from .packing import PackLayout
+
+_NUMPY_BLOCK = 1 << 20  # elements that NumPy may convert at a time
+
+
+@dataclass(frozen=True, eq=False)
+class MatMul(Operation):
+    """The operands are a's parts, then b's, then those of the links."""
+
+    before_a: tuple[Link, ...]  # what turns quantized values into real ones
+    before_b: tuple[Link, ...]
+    pack: PackLayout | None
+    links: tuple[Link, ...]
+    dtype: DType | None
+
+    @property
+    def first_reusable(self) -> int:
+        return len(self.operands) - sum(link.row.operands for link in self.links)
+
+    def _split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], ...]:
+        b, rest = 1 + len(self.before_a), self.first_reusable
+        return operands[:b], operands[b:rest], operands[rest:]
+
+    def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
+        left, right, _ = self._split(views)
+        if min(left[0].ndim, right[0].ndim) < 2 or axis == dst.ndim - 1:
+            return None
+        axes = [view.aligned_axis(axis, dst) for view in views]
+        if axis == dst.ndim - 2:
+            axes[len(left) : self.first_reusable] = [None] * len(right)
+        return axes
+
+    def result(self, views: Sequence[View]) -> Result:
+        (a, *_), (b, *_), rest = self._split(views)
+        shape = _product_shape(a.shape, b.shape)
+        natural = self._natural_dtype(a.dtype, b.dtype)
+        if natural is not None and (self.dtype is None or self.dtype in FLOATS + INTEGERS):
+            result = Result(shape, natural if self.dtype is None else self.dtype)
+        elif self.pack or self.before_a or self.before_b:
+            raise InvalidTypeError(
+                f"matmul: with a pack or a Quantized, all dtypes must be float32 or narrower; "
+                f"got {a.dtype}, {b.dtype} and dtype={self.dtype}. Use dn.astype(x, np.float32)"
+            )
+        else:
+            sample = self.attempt(np.matmul, np.ones(1, a.dtype), np.ones(1, b.dtype))
+            dtype = sample.dtype if self.dtype is None else self.dtype
+            self.check_real(int(b.dtype.kind == "c"), b if b.dtype.kind == "c" else a, dtype)
+            asked = f"matmul: oneDNN has no kernel for dtype={dtype}, so NumPy computes this"
+            warning = self.fallback(views, 2) if natural is None else asked
+            result = Result(shape, dtype, fallback=warning)
+        for index, view in enumerate(rest, self.first_reusable):
+            self.check_broadcast(index, view, shape)
+            self.check_real(index, view, result.dtype)
+        return result
+
+    def _natural_dtype(self, a: DType, b: DType) -> DType | None:
+        if self.pack:
+            if self.pack.dtype == F32 or a.kind == "c":
+                return float_result(a, F32)
+            return BF16 if (a, self.pack.dtype) == (BF16, BF16) else F32
+        if self.before_a or self.before_b:
+            return float_result(a, b, F32)
+        return S32 if a in BYTES and b in BYTES else float_result(a, b)
+
+    def _links_into(self, dtype: DType, operands: Sequence[Any]) -> tuple[Link, ...]:
+        """An infinity must not saturate into an integer."""
+        may_be_infinite = any(x.dtype.kind not in "biu" for x in operands)
+        return (*self.links, *[FINITE_OR_NAN] * (dtype.kind in "iu" and may_be_infinite))
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        left, right, rest = self._split(views)
+        rest = [view.broadcast_to(dst.shape) for view in rest]
+        # As in NumPy, a vector is a matrix whose added axis is not in the result.
+        if right[0].ndim == 1:
+            right = [view.broadcast_to(right[0].shape).expand_dims(-1) for view in right]
+            dst, *rest = (view.expand_dims(-1) for view in (dst, *rest))
+        if left[0].ndim == 1:
+            left = [view.broadcast_to(left[0].shape).expand_dims(0) for view in left]
+            dst, *rest = (view.expand_dims(-2) for view in (dst, *rest))
+        weights = right[0]._replace(blocked=self.pack.blocked) if self.pack else right[0]
+        product = Product(
+            dst,
+            Factor(left[0], list(zip(self.before_a, left[1:]))),
+            Factor(weights, list(zip(self.before_b, right[1:]))),
+            list(with_operands(self._links_into(dst.dtype, views), rest)),
+        )
+        if self.pack and self.pack.dtype == S8:
+            int8_matmul(b, product, *self.pack.column_views(right[0]))
+        elif self.pack and self.pack.dtype == BF16:
+            bfloat16_matmul(b, product)
+        else:
+            matmul(b, product)
+
+    def formula(self, *arrays: Array) -> Array:
+        (a,), (b,), rest = self._split(arrays)
+        asked = [] if self.dtype is None or self.dtype.kind not in "iufc" else [self.dtype]
+        product = _numpy_matmul(a, b, np.result_type(np.matmul(a.flat[:0], b.flat[:0]), *asked))
+        dtype = product.dtype if self.dtype is None else self.dtype
+        if self.links and product.dtype.kind in "biu" and not _are_whole(self.links, rest):
+            product = formulas.as_floats(product)
+        value = product
+        for link, operand in with_operands(self._links_into(dtype, arrays), rest):
+            value = formulas.apply(link, value, operand)
+            value = value.astype(product.dtype) if value.dtype == BOOL else value
+        rounds = dtype.kind in "iu" and (value.dtype.kind == "f" or dtype in BYTES)
+        return formulas.saturate(value, dtype) if rounds else value
+
+    def reference(self, *arrays: Array) -> Array:
+        left, right, rest = self._split([formulas.as_floats(array) for array in arrays])
+        a = formulas.chain(self.before_a, *left)
+        if self.pack:
+            product = formulas.frozen_product(a, self.pack.load(self._split(arrays)[1][0]))
+        else:
+            product = a @ formulas.chain(self.before_b, *right)
+        return formulas.chain(self.links, np.asarray(product), *rest)
+
+
+def _are_whole(links: Sequence[Link], operands: Sequence[Array]) -> bool:
+    exact = all(link.name in ("add", "sub", "mul", "max", "min") for link in links)
+    return exact and all(operand.dtype.kind in "biu" for operand in operands)
+
+
+def _product_shape(a: Shape, b: Shape) -> Shape:
+    given = f"matmul: a has shape {a} and b has shape {b}"
+    if not a or not b:
+        raise InvalidArgumentsError(f"{given}, but a scalar is no matrix: use dn.multiply")
+    k, columns = (b[0], ()) if len(b) == 1 else (b[-2], b[-1:])
+    if a[-1] != k:
+        raise InvalidArgumentsError(f"{given}: K is {a[-1]} in one and {k} in the other")
+    batch = broadcast_shapes(a[:-2], b[:-2])
+    if batch is None:
+        raise InvalidArgumentsError(f"{given}: the batch axes do not broadcast")
+    return (*batch, *a[-2:-1], *columns)
+
+
+def _numpy_matmul(a: Array, b: Array, dtype: DType) -> Array:
+    """np.matmul, which would convert a large operand whole, a block at a time."""
+    for x, axis, result_axis in ((a, -2, -2 if b.ndim > 1 else -1), (b, -1, -1)):
+        if x.size > 2 * _NUMPY_BLOCK and x.ndim > 1 and x.dtype != dtype and x.shape[axis] > 1:
+            (step,) = chunk_for((x.shape[axis],), _NUMPY_BLOCK * x.shape[axis] // x.size)
+            blocks = np.array_split(x, ceil_div(x.shape[axis], step), axis)
+            pairs = [(block, b) if axis == -2 else (a, block) for block in blocks]
+            parts = [_numpy_matmul(left, right, dtype) for left, right in pairs]
+            return np.concatenate(parts, result_axis)
+    return np.asarray(np.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False)))

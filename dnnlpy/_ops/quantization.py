@@ -1,0 +1,48 @@
+"""ONNX's QuantizeLinear and DequantizeLinear."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.algorithms import DEQUANTIZE, QUANTIZE
+from .._core.arrays import Array, as_array
+from .._core.dtypes import BYTES, F32
+from .._core.errors import InvalidTypeError
+from .._core.quantized import Quantized, along, quantization_of
+from .dispatch import apply
+from .operations import Elementwise
+
+_QUANTIZE = {t: Elementwise("quantize", ("x", "scale", "zero_point"), QUANTIZE, t) for t in BYTES}
+_DEQUANTIZE = Elementwise("dequantize", ("values", "zero_point", "scale"), DEQUANTIZE, F32)
+
+
+def quantize(
+    x: Any,
+    dtype: Any = np.int8,
+    axis: int | None = None,
+    scale: Any = None,
+    zero_point: Any = None,
+) -> Quantized:
+    """saturate(round(x / scale) + zero_point), with ties to even. NaN or infinity is an error.
+
+    With `axis`, each index of that axis has its own scale. Without `scale`, the range of x sets it:
+    int8 is symmetric within ±127, and uint8 gets a zero point as in ONNX's DynamicQuantizeLinear.
+    """
+    x = as_array(x, "quantize: x")
+    dtype, axis, scale, zero_point = quantization_of(x, dtype, axis, scale, zero_point)
+    values = apply(
+        _QUANTIZE[dtype], (x, along(scale, axis, x.ndim), along(zero_point, axis, x.ndim))
+    )
+    return Quantized(values, scale, zero_point, axis)
+
+
+def parts_of(q: Quantized) -> list[Array]:
+    """The values, zero points and scales, shaped to broadcast together."""
+    return [q.values, *(along(p, q.axis, q.values.ndim) for p in (q.zero_point, q.scale))]
+
+
+def dequantize(q: Quantized, *, out: Any = None) -> Array:
+    """(values - zero_point) * scale, in float32."""
+    if not isinstance(q, Quantized):
+        raise InvalidTypeError(f"dequantize: q must be a Quantized, not {type(q).__name__}")
+    return apply(_DEQUANTIZE, parts_of(q), out)
