@@ -63,7 +63,7 @@ from ._ops.matmul import Packed, matmul, pack
 from ._ops.movement import astype, convert_layout, transpose
 from ._ops.normalization import layer_norm, log_softmax, softmax
 from ._ops.quantization import dequantize, quantize
-from ._plan.routines import cache_clear, cache_info
+from ._plan.cache import cache_clear, cache_info, set_cache_limit
 
 __version__ = "0.1.0"
 
@@ -136,6 +136,7 @@ __all__ = [
     "reference",
     "relu",
     "round",
+    "set_cache_limit",
     "set_num_threads",
     "sigmoid",
     "silu",
@@ -149,11 +150,3 @@ __all__ = [
     "threads",
     "transpose",
 ]
-
-# Pickles record where a name lives. This keeps private module paths out of them.
-for _value in [globals()[_name] for _name in __all__]:
-    if getattr(_value, "__module__", "").startswith("dnnlpy."):
-        for _member in (_value, *vars(_value).values()):
-            _function = getattr(_member, "__func__", _member)
-            if callable(_function) and getattr(_function, "__module__", "").startswith("dnnlpy."):
-                _function.__module__ = __name__

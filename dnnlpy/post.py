@@ -4,42 +4,14 @@ A binary post-op's operand is an array or a scalar in a function call, and a Mem
 """
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from ._core.algorithms import BINARY, ELTWISE, Link, find
 from ._core.arguments import as_float
-from ._core.errors import InvalidArgumentsError, InvalidTypeError
-
-
-class PostOp(NamedTuple):
-    """An algorithm with its settings and operand. Make one with the functions of `dn.post`."""
-
-    link: Link
-    operand: Any = None
-
-    def __repr__(self) -> str:
-        return f"<post-op {self.link}{'' if self.operand is None else f' {self.operand!r}'}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        name, alpha, beta, *_ = self.link
-        if name in ELTWISE:
-            return eltwise, (name, alpha, beta)
-        return (binary, (name, self.operand)) if name in BINARY else (accumulate, (alpha,))
-
-
-def checked(post_ops: Iterable[PostOp]) -> tuple[PostOp, ...]:
-    """The post-ops as a tuple, or an error that names the one that is none."""
-    single = type(post_ops) is not list and (
-        isinstance(post_ops, (PostOp, str)) or not isinstance(post_ops, Iterable)
-    )
-    items: tuple[Any, ...] = (post_ops,) if single else tuple(post_ops)
-    for index, item in enumerate(items):
-        if type(item) is not PostOp:
-            raise InvalidTypeError(
-                f"post_ops[{index}] is {item!r}: call a function of dn.post, as in dn.post.relu()"
-            )
-    return items
+from ._core.errors import InvalidArgumentsError
+from ._core.naming import named
+from ._core.post_ops import PostOp
 
 
 def eltwise(algorithm: str, alpha: float | None = None, beta: float | None = None) -> PostOp:
@@ -101,24 +73,14 @@ def clip(lo: float | None = None, hi: float | None = None) -> PostOp:
     return eltwise("clip", min(lo, hi), hi)
 
 
-def _named(function: Any, name: str, doc: str | None) -> Any:
-    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
-    return function
-
-
-def named_after(maker: Callable[..., PostOp], function: Any) -> Any:
-    """Give a function the name and the docstring of the post-op that it applies."""
-    return _named(function, maker.__name__, maker.__doc__)
-
-
 def _fixed(name: str, doc: str, post_op: PostOp | None = None) -> Callable[[], PostOp]:
     made = post_op or eltwise(name)
-    return _named(lambda: made, name, doc)
+    return named(lambda: made, name, doc)
 
 
 def _paired(name: str, doc: str) -> Callable[[Any], PostOp]:
     link = binary(name, None).link
-    return _named(lambda operand: PostOp(link, operand), name, doc)
+    return named(lambda operand: PostOp(link, operand), name, doc)
 
 
 abs = _fixed("abs", "The absolute value.")

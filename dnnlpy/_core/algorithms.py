@@ -88,7 +88,7 @@ class Link(NamedTuple):
     beta: float = 0.0
     swapped: bool = False
     raw: bool = False  # asks for oneDNN's own kernel, even if that is not precise
-    trusted: bool = False  # its chain allows for what the kernel does with special values
+    rescales: bool = False  # it applies a scale late, so an overflow here may be a false one
 
     @property
     def row(self) -> Algorithm:

@@ -70,3 +70,8 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 
 def ceil_div(count: int, unit: int) -> int:
     return -(-count // unit)
+
+
+def round_up(count: int, multiple: int = 64) -> int:
+    """The next multiple: by default, of a cache line."""
+    return ceil_div(count, multiple) * multiple

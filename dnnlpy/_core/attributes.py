@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from ..post import PostOp, checked
 from .arguments import as_axis, as_ints
 from .arrays import Shape
 from .errors import InvalidArgumentsError, InvalidTypeError
+from .naming import public
+from .post_ops import PostOp, checked
 
 FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
 
@@ -18,7 +19,7 @@ class PerTensor:
     """One scale or zero point for the whole operand."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PerTensor, ()
+        return public(PerTensor), ()
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class PerAxis:
     axis: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PerAxis, (self.axis,)
+        return public(PerAxis), (self.axis,)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class PerGroup:
     columns: int = 1
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PerGroup, (self.rows, self.columns)
+        return public(PerGroup), (self.rows, self.columns)
 
 
 Granularity = PerTensor | PerAxis | PerGroup | int
@@ -110,7 +111,7 @@ class Attr:
         return hash((frozenset(self.scales.items()), frozenset(self.zero_points.items())))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Attr, (dict(self.scales), dict(self.zero_points), self.post_ops, self.fpmath)
+        return public(Attr), (dict(self.scales), dict(self.zero_points), self.post_ops, self.fpmath)
 
 
 def _frozen(table: Mapping[str, Granularity] | None, name: str) -> Mapping[str, Granularity]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .algorithms import Link, with_operands
-from .arrays import Array, integer_range
+from .arrays import Array, Shape, integer_range
 from .dtypes import BF16, DType
 from .errors import InvalidArgumentsError
 from .quantized import Quantized, along
@@ -167,6 +167,13 @@ def frozen_product(x: Array, weights: Array | Quantized) -> Array:
             whole, zero_points, scales = quantize_rows(x.astype(np.float32))
             return ((as_floats(whole) - zero_points) * scales) @ dequantize(weights)
         return as_floats(x.astype(BF16) if weights.dtype == BF16 else x) @ as_floats(weights)
+
+
+def ungrouped(values: Array, shape: Shape) -> Array:
+    """Scales or zero points, each repeated over the elements that it stands for."""
+    for axis in range(-values.ndim, 0):
+        values = values.repeat(shape[axis] // max(values.shape[axis], 1), axis)
+    return values
 
 
 def dequantize(q: Quantized) -> Array:

@@ -9,6 +9,7 @@ from .arguments import as_axis
 from .arrays import Array, Shape, as_array, integer_range
 from .dtypes import BYTES, F32, S8, S32, U8, DType, as_dtype
 from .errors import InvalidArgumentsError, InvalidTypeError
+from .naming import public
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -47,7 +48,7 @@ class Quantized:
         return self.values.dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantized, (self.values, self.scale, self.zero_point, self.axis)
+        return public(Quantized), (self.values, self.scale, self.zero_point, self.axis)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         raise InvalidTypeError("a Quantized is not an array: use dn.dequantize(q), or q.values")
@@ -103,18 +104,18 @@ def quantization_of(
                 f"quantize: x holds NaN or infinity, and {dtype} has neither"
             )
         if zero_point is None and dtype == U8:  # ONNX's DynamicQuantizeLinear
-            scale = _positive((most.astype(np.float64) - least) / 255)
+            scale = positive_scale((most.astype(np.float64) - least) / 255)
             zero_point = np.rint(-least / scale).clip(0, 255).astype(S32)
         else:
             _, zero = checked_parameters(1, 0 if zero_point is None else zero_point, dtype, count)
             low, high = (-127, 127) if dtype == S8 else (0, 255)
             above, below = (np.where(room > 0, room, np.inf) for room in (high - zero, zero - low))
-            scale = _positive(np.maximum(most / above, -least / below))
+            scale = positive_scale(np.maximum(most / above, -least / below))
     zero_point = 0 if zero_point is None else zero_point
     return dtype, axis, *checked_parameters(scale, zero_point, dtype, count)
 
 
-def _positive(scale: Array) -> Array:
+def positive_scale(scale: Array) -> Array:
     return np.where(scale > 0, np.maximum(scale, np.finfo(np.float32).tiny), 1).astype(F32)
 
 

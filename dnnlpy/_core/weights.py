@@ -3,10 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from .arrays import Array, as_array
+import numpy as np
+
+from .arrays import Array, as_array, ceil_div
 from .dtypes import BF16, F32, S8, as_dtype
 from .errors import InvalidArgumentsError, InvalidTypeError
-from .quantized import Quantized
+from .quantized import Quantized, positive_scale
+
+_PAIR_LIMIT = 128 - 2.0**-14  # with a margin, so that rounding the two cannot reach 129
+_BLOCK = 1 << 16  # elements to look at in one go
 
 
 class FrozenWeights:
@@ -25,6 +30,24 @@ class FrozenWeights:
     def weights(self) -> Array | Quantized:
         """The plain matrix: an array, or a Quantized for an int8 pack."""
         return self._weights
+
+
+def pair_limited_scales(weights: Array) -> Array:
+    """A scale for each column, with which its int8 values are exact on CPUs without VNNI too.
+
+    Those add the products of rows 2k and 2k + 1 in 16 bits. With factors up to 255, that cannot
+    saturate if the two weights sum to at most 128 in size. A weight alone stays within 127.
+    """
+    largest = np.zeros(weights.shape[1])
+    step = 2 * ceil_div(_BLOCK, max(weights.shape[1], 1))
+    with np.errstate(all="ignore"):
+        for start in range(0, len(weights), step):
+            rows = weights[start : start + step].astype(F32).astype(np.float64)
+            pairs = np.abs(rows[:-1:2] + rows[1::2]).max(0, initial=0)
+            largest = np.maximum(
+                largest, np.maximum(np.abs(rows).max(0) / 127, pairs / _PAIR_LIMIT)
+            )
+        return positive_scale(largest) + 0 * largest.astype(F32)  # NaN stays NaN
 
 
 def frozen_form(
@@ -52,7 +75,7 @@ def frozen_form(
         weights = dequantize(weights)
     if dtype == S8:
         try:
-            return quantize(weights, S8, axis=1)
+            return quantize(weights, S8, axis=1, scale=pair_limited_scales(weights))
         except InvalidArgumentsError:
             raise InvalidArgumentsError(
                 "pack: weights hold NaN or infinity, as int8 cannot"

@@ -1,7 +1,7 @@
 """Memory descriptor handles and their queries."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from .._core.arrays import Shape, ceil_div
@@ -58,7 +58,7 @@ class Desc:
     def format_kind(self) -> str:
         return text(lib.dnnl_fmt_kind2str(self._query("format_kind", "dnnl_format_kind_t")))
 
-    @property
+    @cached_property
     def strides(self) -> Shape:
         return self._dims("strides", self.ndim if self.format_kind == "blocked" else 0)
 
@@ -74,7 +74,7 @@ class Desc:
     def offset0(self) -> int:
         return self._query("submemory_offset_s64", "int64_t")
 
-    @property
+    @cached_property
     def blocks(self) -> tuple[tuple[int, int], ...]:
         count = self._query("inner_nblks_s32", "int") if self.format_kind == "blocked" else 0
         return tuple(zip(self._dims("inner_idxs", count), self._dims("inner_blks", count)))

@@ -37,9 +37,34 @@ def isa() -> str:
     return text(lib.dnnl_cpu_isa2str(lib.dnnl_get_effective_cpu_isa())).removeprefix("cpu_isa_")
 
 
+def _has(*levels: int) -> bool:
+    """Whether the instruction set includes one of these. Its name changes; its bits stay."""
+    return any(lib.dnnl_get_effective_cpu_isa() & level == level for level in levels)
+
+
+@cache
+def has_avx512() -> bool:
+    return _has(lib.dnnl_cpu_isa_avx512_core)
+
+
+@cache
+def has_amx() -> bool:
+    return _has(lib.dnnl_cpu_isa_avx512_core_amx)
+
+
 @cache
 def has_vnni() -> bool:
     """Whether 8-bit products are summed in 32 bits. Without VNNI, they saturate at 16."""
-    effective = lib.dnnl_get_effective_cpu_isa()
-    levels = (lib.dnnl_cpu_isa_avx512_core_vnni, lib.dnnl_cpu_isa_avx2_vnni)
-    return any(effective & level == level for level in levels)
+    return _has(lib.dnnl_cpu_isa_avx512_core_vnni, lib.dnnl_cpu_isa_avx2_vnni)
+
+
+def reads_past_rows() -> bool:
+    """Whether a matmul kernel may read on into the next row, and multiply that by zero padding."""
+    return has_amx() and VERSION >= (3, 3)
+
+
+def kernel_bytes(impl: str) -> int:
+    """The memory of a primitive with its descriptor and code: a little more than was measured."""
+    if not impl.startswith("brg"):
+        return 48 << 10
+    return (640 if VERSION >= (3, 3) else 96) << 10

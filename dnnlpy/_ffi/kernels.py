@@ -1,5 +1,7 @@
 """Creates oneDNN primitives exactly as asked, with no repair."""
 
+import weakref
+from collections import deque
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -8,9 +10,13 @@ from .._core.arrays import Shape
 from .._core.dtypes import F32, S32, DType
 from .._core.errors import InvalidArgumentsError, UnimplementedError
 from .descs import Desc, clone, data_type, dims
-from .features import require
+from .features import kernel_bytes, require
+from .kinds import KINDS
 from .library import ENGINE, LOCK, check, constant, create, ffi, lib, text
 from .threads import planning_for
+
+# Plans share kernels through `fast_kernel`. A second cache would hold what ours has let go of.
+lib.dnnl_set_primitive_cache_capacity(0)
 
 MAX_POST_OPS = 32
 _ALIASES = {"src0": "src_0", "src1": "src_1", "condition": "src_2"}
@@ -23,6 +29,8 @@ def argument(name: str) -> int:
     for suffix, flag in _SUFFIXES.items():
         if name.endswith(suffix):
             return argument(flag) | argument(name.removesuffix(suffix))
+    if name.startswith("part"):  # of a concat
+        return argument("MULTIPLE_SRC") + int(name[4:])
     if name.startswith("post"):
         return argument("ATTR_MULTIPLE_POST_OP_BASE") * (int(name[4:]) + 1) | argument("src1")
     return getattr(lib, f"DNNL_ARG_{_ALIASES.get(name, name).upper()}")
@@ -53,6 +61,7 @@ class Kernel:
                 if lib.dnnl_primitive_desc_next_impl(self._descriptor):
                     raise UnimplementedError(f"{spec.kind}: oneDNN has only {spec.skip} kernels")
         self.scratchpad = self.desc("scratchpad")
+        self.nbytes = kernel_bytes(self.impl)
         self._struct: Any = None
 
     @property
@@ -80,23 +89,38 @@ class Kernel:
         args = ffi.new("int[]", [argument(name) for name in descs])
         handles = ffi.new("const_dnnl_memory_desc_t[]", [desc.handle for desc in descs.values()])
         fields = [primitive, ENGINE, self.spec.threads, len(descs), args, handles]
-
-        # The default arguments keep what the struct points to, and the release, alive with it.
-        def release(struct: Any, _: Any = (fields, descs), free: Any = lib.shim_release) -> None:
-            free(struct)
-
-        self._struct = ffi.gc(ffi.new("shim_kernel *", fields), release)
+        self._pointed_to = fields, descs
+        # The finalizer is C. One in Python would swallow a Ctrl-C that came while it ran.
+        self._struct = ffi.gc(ffi.new("shim_kernel *", fields), lib.shim_release)
         return self._struct
 
 
-@lru_cache(512)
+_recent: deque[Kernel] = deque(maxlen=8)  # alive until a plan takes them up
+
+
+@lru_cache(2048)
+def _outcome(spec: Spec) -> list[weakref.ref[Kernel] | None]:
+    """What the last attempt at this spec gave, if there was one. Only plans keep kernels alive."""
+    return []
+
+
 def fast_kernel(spec: Spec) -> Kernel | None:
     """The kernel, unless oneDNN has none or only a reference one, hundreds of times slower."""
+    outcome = _outcome(spec)
+    for known in outcome:
+        kernel = known() if known else None
+        if kernel or not known:
+            return kernel
     try:
         kernel = Kernel(spec)
     except (UnimplementedError, InvalidArgumentsError):
+        kernel = None
+    if kernel is None or is_reference(kernel.impl):
+        outcome[:] = [None]
         return None
-    return None if is_reference(kernel.impl) else kernel
+    _recent.append(kernel)
+    outcome[:] = [weakref.ref(kernel)]
+    return kernel
 
 
 def is_reference(impl: str) -> bool:
@@ -104,36 +128,16 @@ def is_reference(impl: str) -> bool:
 
 
 def clear_kernels() -> None:
-    fast_kernel.cache_clear()
-    capacity = ffi.new("int *")
-    with LOCK:
-        lib.dnnl_get_primitive_cache_capacity(capacity)
-        lib.dnnl_set_primitive_cache_capacity(0)
-        lib.dnnl_set_primitive_cache_capacity(capacity[0])
+    _outcome.cache_clear()
+    _recent.clear()
 
 
 def _describe(spec: Spec) -> Any:
-    kind, settings = spec.kind, spec.settings
-    md = {name: desc.handle for name, desc in spec.descs}
-    forward = lib.dnnl_forward_inference
-    function = f"dnnl_{kind}_primitive_desc_create"
-    arguments: tuple[Any, ...]
-    if kind == "matmul":
-        arguments = (ENGINE, md["src"], md["weights"], md.get("bias", ffi.NULL), md["dst"])
-    elif kind == "reorder":
-        arguments = (md["src"], ENGINE, md["dst"], ENGINE)
-    elif kind == "layer_normalization_forward":
-        flags = sum(constant(f"use_{name}") for name in ("scale", "shift") if name in md)
-        arguments = (ENGINE, forward, md["src"], md["dst"], ffi.NULL, *settings, flags)
-    else:
-        require(settings[0])
-        algorithm = constant(f"{kind.removesuffix('_forward')}_{settings[0]}")
-        sources = [md[name] for name in ("src", "src0", "src1", "condition") if name in md]
-        propagation = [forward] if kind.endswith("_forward") else []
-        arguments = (ENGINE, *propagation, algorithm, *sources, md["dst"], *settings[1:])
-        function += "_v2" * ("condition" in md)
+    handles = {name: desc.handle for name, desc in spec.descs}
+    arguments = KINDS[spec.kind](handles, *spec.settings)
+    function = f"dnnl_{spec.kind}_primitive_desc_create" + "_v2" * ("condition" in handles)
     attributes = _attributes(spec)
-    return create("primitive_desc", getattr(lib, function), *arguments, attributes, doing=kind)
+    return create("primitive_desc", getattr(lib, function), *arguments, attributes, doing=spec.kind)
 
 
 def _attributes(spec: Spec) -> Any:

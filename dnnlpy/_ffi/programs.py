@@ -1,5 +1,6 @@
 """Builds and runs the shim's programs: many primitives in one crossing into C."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,9 +12,7 @@ from .._core.dtypes import DType
 from .kernels import Kernel
 from .library import check, ffi, lib
 
-# Sticky floating-point flags of the MXCSR register, for a step to watch.
-INVALID, DENORMAL, OVERFLOW, INEXACT = 1, 2, 8, 32
-FLAGGED: int = lib.SHIM_FLAGGED
+_STOPPED: int = lib.SHIM_STOPPED
 STACK_BYTES: int = lib.SHIM_STACK_BYTES
 _BYTES = ffi.typeof("char *")
 
@@ -30,28 +29,43 @@ class Step(NamedTuple):
     owners: Any  # whatever the fields point to
 
 
+class Axis(NamedTuple):
+    """One axis of a loop's grid."""
+
+    tiles: int
+    edge: int  # what its last tile adds to the number of the body, if that tile is smaller
+    advances: Sequence[int]  # the bytes by which each operand moves from tile to tile
+
+
+class Loop(NamedTuple):
+    """How a loop's tiles lie, and who runs them."""
+
+    axes: Sequence[Axis]  # innermost first
+    lane_bytes: int  # of working memory
+    lanes: int
+    team: int  # the lanes, and the threads that stay idle
+    marks: bool  # whether a tile that stops leaves a mark, and lets the others run
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(axis.tiles for axis in self.axes)
+
+
+PYTHON_STEP = Step((ffi.NULL, ffi.NULL, ffi.NULL, 0, 0, ffi.NULL), None)  # it stops the program
+
+
 def kernel_step(kernel: Kernel, watch: int, operands: Sequence[Address]) -> Step:
-    addresses = ffi.new("shim_address[]", list(operands))
-    return Step((kernel.compile(), ffi.NULL, ffi.NULL, watch, len(operands), addresses), None)
+    addresses = ffi.new("shim_address[]", operands)
+    return Step((kernel.compile(), ffi.NULL, ffi.NULL, watch, len(operands), addresses), kernel)
 
 
-def loop_step(
-    bodies: Sequence["Program"],
-    which: Array,
-    shifts: Array,
-    lanes: int,
-    lane_bytes: int,
-    operands: Sequence[Address],
-) -> Step:
-    """Tile t runs bodies[which[t]], with operand i as its base i, moved by shifts[t, i]."""
-    pointers = np.array([int(ffi.cast("uintptr_t", body.struct)) for body in bodies], np.uintp)
-    tables = [
-        ffi.from_buffer("shim_program *[]", pointers[which]),
-        ffi.from_buffer("int64_t[]", shifts),
-    ]
-    loop = ffi.new("shim_loop *", [len(which), lane_bytes, lanes, *tables])
-    addresses = ffi.new("shim_address[]", list(operands))
-    return Step((ffi.NULL, loop, ffi.NULL, 0, len(operands), addresses), (tables, bodies))
+def loop_step(bodies: Sequence["Program"], loop: Loop, operands: Sequence[Address]) -> Step:
+    """Each tile runs one of the bodies, with operand i, moved to the tile, as its base i."""
+    axes = [(*axis[:2], ffi.new("int64_t[]", axis.advances)) for axis in loop.axes]
+    tables = ffi.new("shim_axis[]", axes), ffi.new("shim_program *[]", [b.struct for b in bodies])
+    struct = ffi.new("shim_loop *", [loop.tiles, *loop[1:], len(axes), *tables])
+    addresses = ffi.new("shim_address[]", operands)
+    return Step((ffi.NULL, struct, ffi.NULL, 0, len(operands), addresses), (axes, tables, bodies))
 
 
 def program_step(program: "Program", operands: Sequence[Address]) -> Step:
@@ -65,14 +79,15 @@ class Program:
         self._array = ffi.new("shim_step[]", [step.fields for step in steps])
         self.struct = ffi.new("shim_program *", [len(steps), self._array])
 
-    def run(self, bases: list[int]) -> int:
-        return lib.shim_run(self.struct, bases)
+    def run(self, bases: list[int], first_step: int = 0) -> int:
+        return lib.shim_run(self.struct, first_step, bases)
 
 
-def raise_for(status: int) -> None:
-    """Raise for any status but success and FLAGGED."""
-    if status != FLAGGED:
-        check(status & ~FLAGGED, "executing a primitive")
+def stopped_at(status: int) -> int:
+    """The number of the step at which a program stopped. Raises if it failed instead."""
+    if status < _STOPPED:
+        check(status, "executing a primitive")
+    return status - _STOPPED
 
 
 def address_of(array: Array) -> int:

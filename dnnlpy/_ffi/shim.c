@@ -1,10 +1,13 @@
-/* Binds pointers, sets the thread count, executes and waits. It computes nothing itself. */
+/* Binds pointers, shares out tiles, executes and waits. It computes nothing itself. */
 #include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <xmmintrin.h>
 
 typedef struct { dnnl_stream_t stream; dnnl_exec_arg_t args[]; } binding;
+
+/* The caller's floating-point mode, without flags, and whether the team has been given it. */
+typedef struct { unsigned mode; int is_shared; } float_mode;
 
 /* NumPy's ABI puts the data pointer right after the object header. */
 uintptr_t shim_data(uintptr_t array) { return *(uintptr_t *)(array + sizeof(PyObject)); }
@@ -15,6 +18,21 @@ int64_t shim_openmp(void) {
     return (limit < 0xFFFF ? limit : 0xFFFF) | cpus << 16 | wanted << 32;
 }
 
+unsigned shim_change_mxcsr(unsigned keep, unsigned set) {
+    unsigned before = _mm_getcsr(), after = (before & keep) | set;
+    if (after != before) _mm_setcsr(after);
+    return before;
+}
+
+/* Gives the team this mode and no flags, and returns the flags that it had. */
+static int reset_team(float_mode *caller, int threads) {
+    int seen = 0;
+    caller->is_shared = 1;
+#pragma omp parallel num_threads(threads) reduction(| : seen)
+    seen |= shim_change_mxcsr(0, caller->mode);
+    return seen;
+}
+
 static void unbind(shim_kernel *k, binding *b) {
     if (!b) return;
     for (int i = 0; i < k->count; i++) dnnl_memory_destroy(b->args[i].memory);
@@ -23,23 +41,12 @@ static void unbind(shim_kernel *k, binding *b) {
 }
 
 void shim_release(shim_kernel *k) {
-    for (int lane = 0; lane < 32; lane++) unbind(k, k->idle[lane][0]);
+    for (int lane = 0; lane < 256; lane++) unbind(k, k->idle[lane]);
 }
 
-/* Reads and clears the sticky floating-point flags in `watch`, on each thread of the team. */
-static int take_flags(int watch, int threads) {
-    int seen = _mm_getcsr() & watch;
-    if (seen) _mm_setcsr(_mm_getcsr() & ~watch);
-    if (threads > 1) {
-#pragma omp parallel num_threads(threads) reduction(| : seen)
-        seen |= take_flags(watch, 1);
-    }
-    return seen;
-}
-
-static int execute(shim_kernel *k, uintptr_t *at, int watch) {
-    int status = 0;
-    void **idle = k->idle[omp_get_thread_num() % 32];
+static int execute(shim_kernel *k, uintptr_t *at, int watch, float_mode *caller) {
+    int status = 0, lane = omp_get_thread_num();
+    void **idle = &k->idle[lane % 32 * 8 + lane / 32 % 8]; /* neighbours are a cache line apart */
     binding *b = __atomic_exchange_n(idle, NULL, __ATOMIC_ACQ_REL);
     if (!b) {
         if (!(b = calloc(1, sizeof *b + k->count * sizeof *b->args))) return dnnl_out_of_memory;
@@ -53,57 +60,80 @@ static int execute(shim_kernel *k, uintptr_t *at, int watch) {
     for (int i = 0; i < k->count; i++)
         dnnl_memory_set_data_handle(b->args[i].memory, (void *)at[i]);
     omp_set_num_threads(k->threads);
-    if (watch) take_flags(watch, k->threads);
+    if (k->threads == 1) shim_change_mxcsr(~watch, 0);
+    else if (watch || !caller->is_shared) reset_team(caller, k->threads);
     status = dnnl_primitive_execute(k->primitive, b->stream, k->count, b->args);
     if (!status) status = dnnl_stream_wait(b->stream);
-    if (!status && watch && take_flags(watch, k->threads)) status = SHIM_FLAGGED;
+    if (!status && watch && watch & (k->threads == 1 ? _mm_getcsr() : reset_team(caller, k->threads)))
+        status = SHIM_STOPPED;
     unbind(k, __atomic_exchange_n(idle, b, __ATOMIC_ACQ_REL));
     return status;
 }
 
-static int run_steps(shim_program *program, uintptr_t *bases);
+static int run_steps(shim_program *program, int first, uintptr_t *bases, float_mode *caller);
 
-static int run_tile(shim_step *step, uintptr_t *at, int64_t tile, int lane) {
-    uintptr_t bases[step->count];
-    for (int i = 0; i < step->count; i++)
-        bases[i] = at[i] + step->loop->shifts[tile * step->count + i];
-    bases[0] += lane * step->loop->lane_bytes;
-    return run_steps(step->loop->bodies[tile], bases);
-}
-
-/* libgomp puts an early thread to sleep. Slow to wake, it is late next time, and so the other
-   sleeps. So a lane first waits awake, for at most half as long as it has worked. */
-static int run_lanes(shim_step *step, uintptr_t *at) {
-    int status = 0, done = 0;
-#pragma omp parallel num_threads(step->loop->lanes) reduction(| : status)
-    {
-        double start = omp_get_wtime();
-#pragma omp for schedule(static) nowait
-        for (int64_t t = 0; t < step->loop->tiles; t++)
-            if (!status) status = run_tile(step, at, t, omp_get_thread_num());
-        double deadline = start + 1.5 * (omp_get_wtime() - start);
-        __atomic_add_fetch(&done, 1, __ATOMIC_RELAXED);
-        while (__atomic_load_n(&done, __ATOMIC_RELAXED) < omp_get_num_threads()
-               && omp_get_wtime() < deadline)
-            _mm_pause();
+static int run_lane(shim_step *step, uintptr_t *at, int lane, float_mode *caller) {
+    shim_loop *loop = step->loop;
+    char *marks = (char *)at[0] + loop->lanes * loop->lane_bytes;
+    int64_t share = loop->tiles / loop->lanes, extra = loop->tiles % loop->lanes;
+    int64_t start = lane * share + (lane < extra ? lane : extra);
+    int stopped = 0;
+    for (int64_t tile = start; tile < start + share + (lane < extra); tile++) {
+        uintptr_t bases[step->count];
+        int64_t rest = tile, body = 0;
+        for (int i = 0; i < step->count; i++) bases[i] = at[i];
+        bases[0] += lane * loop->lane_bytes;
+        for (shim_axis *axis = loop->axes; axis < loop->axes + loop->rank; axis++) {
+            int64_t index = rest % axis->tiles;
+            rest /= axis->tiles;
+            body += index == axis->tiles - 1 ? axis->edge : 0;
+            for (int i = 0; i < step->count; i++) bases[i] += index * axis->advances[i];
+        }
+        int status = run_steps(loop->bodies[body], 0, bases, caller);
+        if (status && !(loop->marks && status >= SHIM_STOPPED)) return status;
+        if (loop->marks) marks[tile] = status != 0;
+        stopped |= status;
     }
-    return status;
+    return stopped;
 }
 
-static int run_steps(shim_program *program, uintptr_t *bases) {
-    int status = 0;
-    for (shim_step *s = program->steps; s < program->steps + program->count && !status; s++) {
-        uintptr_t at[s->count];
+/* The team always has one size, because libgomp ends the threads that a smaller one leaves out.
+   It also puts an early thread to sleep. Slow to wake, that is late next time, and so the other
+   sleeps. So a lane first waits awake, for at most half as long as it has worked. */
+static int run_lanes(shim_step *step, uintptr_t *at, float_mode *caller) {
+    int error = 0, stopped = 0, done = 0, lanes = step->loop->lanes;
+    caller->is_shared = 1;
+#pragma omp parallel num_threads(step->loop->team) reduction(max : error, stopped)
+    {
+        shim_change_mxcsr(0, caller->mode);
+        for (int lane = omp_get_thread_num(); lane < lanes; lane += omp_get_num_threads()) {
+            double start = omp_get_wtime();
+            int status = run_lane(step, at, lane, caller);
+            if (status) *(status >= SHIM_STOPPED ? &stopped : &error) = status;
+            double deadline = start + 1.5 * (omp_get_wtime() - start);
+            __atomic_add_fetch(&done, 1, __ATOMIC_RELAXED);
+            while (__atomic_load_n(&done, __ATOMIC_RELAXED) < lanes && omp_get_wtime() < deadline)
+                _mm_pause();
+        }
+    }
+    return error ? error : stopped;
+}
+
+static int run_steps(shim_program *program, int first, uintptr_t *bases, float_mode *caller) {
+    for (int number = first; number < program->count; number++) {
+        shim_step *s = &program->steps[number];
+        uintptr_t at[s->count + 1];
         for (int i = 0; i < s->count; i++)
             at[i] = (s->operands[i].slot < 0 ? 0 : bases[s->operands[i].slot])
                     + s->operands[i].offset;
-        if (s->kernel) status = execute(s->kernel, at, s->watch);
-        else if (s->program) status = run_steps(s->program, at);
-        else if (s->loop->lanes == 1)
-            for (int64_t t = 0; t < s->loop->tiles && !status; t++) status = run_tile(s, at, t, 0);
-        else status = run_lanes(s, at);
+        int status = s->kernel ? execute(s->kernel, at, s->watch, caller)
+                : s->program ? run_steps(s->program, 0, at, caller)
+                : !s->loop ? SHIM_STOPPED
+                : s->loop->lanes == 1 ? run_lane(s, at, 0, caller)
+                : run_lanes(s, at, caller);
+        if (status) return status >= SHIM_STOPPED ? SHIM_STOPPED + number : status;
     }
-    return status;
+    return 0;
 }
 
 /* At exit, oneDNN frees its generated code. A daemon thread must not be running it then. */
@@ -117,14 +147,17 @@ void shim_start(void) {
     Py_AtExit(close_gate);
 }
 
-int shim_run(shim_program *program, uintptr_t *bases) {
+int shim_run(shim_program *program, int first_step, uintptr_t *bases) {
     pthread_rwlock_rdlock(&running);
     /* Other libraries share these settings. A team smaller than planned leaves work undone. */
     int threads = omp_get_max_threads(), dynamic = omp_get_dynamic();
+    unsigned mxcsr = _mm_getcsr();
+    float_mode caller = {mxcsr & ~_MM_EXCEPT_MASK, 0};
     if (dynamic) omp_set_dynamic(0);
-    int status = run_steps(program, bases);
+    int status = run_steps(program, first_step, bases, &caller);
     if (dynamic) omp_set_dynamic(1);
     omp_set_num_threads(threads);
+    shim_change_mxcsr(0, mxcsr);
     pthread_rwlock_unlock(&running);
     return status;
 }
@@ -134,7 +167,7 @@ int shim_run_arrays(shim_program *program, uintptr_t arena, int count, uintptr_t
     uintptr_t bases[count + 1];
     bases[0] = arena ? arena : (uintptr_t)stack;
     for (int i = 0; i < count; i++) bases[i + 1] = shim_data(arrays[i]);
-    return shim_run(program, bases);
+    return shim_run(program, 0, bases);
 }
 
 int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c) {

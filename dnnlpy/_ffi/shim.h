@@ -8,20 +8,25 @@ typedef struct {
     int threads, count;
     int *args;
     const_dnnl_memory_desc_t *descs;
-    void *idle[32][8]; /* by lane, a cache line apart: memory objects and a stream not in use */
+    void *idle[256]; /* by lane: memory objects and a stream that are not in use */
 } shim_kernel;
 
 typedef struct shim_program shim_program;
 
+/* One axis of a loop's grid. Its last tile may be smaller, and adds `edge` to the body's number. */
+typedef struct { int64_t tiles; int edge; int64_t *advances; /* one an operand */ } shim_axis;
+
+/* Operand 0 holds each lane's working memory. If the loop `marks`, a byte for each tile follows,
+   which says whether that tile stopped, and the other tiles still run. */
 typedef struct {
     int64_t tiles, lane_bytes;
-    int lanes;
-    shim_program **bodies; /* one a tile */
-    int64_t *shifts;       /* one a tile and operand */
+    int lanes, team, marks, rank;
+    shim_axis *axes; /* innermost first */
+    shim_program **bodies;
 } shim_loop;
 
 typedef struct {
-    shim_kernel *kernel; /* one of these three is not NULL */
+    shim_kernel *kernel; /* at most one of these three is set; a step with none is Python's */
     shim_loop *loop;
     shim_program *program;
     int watch, count; /* the floating-point flags that stop the program; operands */
@@ -30,13 +35,15 @@ typedef struct {
 
 struct shim_program { int count; shim_step *steps; };
 
-enum { SHIM_FLAGGED = 1 << 30, SHIM_STACK_BYTES = 8192 };
+enum { SHIM_STOPPED = 1 << 30, SHIM_STACK_BYTES = 8192 };
 
-/* These return 0, a dnnl_status_t or SHIM_FLAGGED. An `array` is the id() of an ndarray. */
-int shim_run(shim_program *program, uintptr_t *bases);
+/* These return 0, a dnnl_status_t, or SHIM_STOPPED plus the number of the step that stopped.
+   An `array` is the id() of an ndarray. */
+int shim_run(shim_program *program, int first_step, uintptr_t *bases);
 int shim_run_arrays(shim_program *program, uintptr_t arena, int count, uintptr_t *arrays);
 int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c);
 uintptr_t shim_data(uintptr_t array);
 void shim_release(shim_kernel *kernel);
 void shim_start(void);
+unsigned shim_change_mxcsr(unsigned keep, unsigned set); /* returns the value before */
 int64_t shim_openmp(void); /* from the low bits up: the hard limit, the CPUs, the threads wanted */

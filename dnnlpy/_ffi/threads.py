@@ -1,5 +1,6 @@
 """How many threads a call may use."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +9,13 @@ from functools import lru_cache
 from .._core.arguments import as_int
 from .._core.errors import InvalidArgumentsError
 from .library import lib
+from .quota import cpu_quota
 
 # Far more than this and libgomp ends the process when it cannot start a thread.
 _MOST = 1024
 _THREADS_AT_IMPORT = lib.omp_get_max_threads()
 _CPUS_AT_IMPORT = lib.omp_get_num_procs()
+_QUOTA = None if os.environ.get("OMP_NUM_THREADS") else cpu_quota()
 _openmp_settings = lib.shim_openmp  # in one crossing, as each large call reads them
 
 
@@ -31,7 +34,7 @@ def get_num_threads() -> int:
 @lru_cache(64)
 def _allowed(requested: int | None, settings: int) -> int:
     limit, cpus, openmp = settings & 0xFFFF, settings >> 16 & 0xFFFF, settings >> 32
-    count = requested or openmp
+    count = requested or min(openmp, _QUOTA or openmp)
     if openmp < _THREADS_AT_IMPORT:  # threadpoolctl has set a limit
         count = min(count, openmp)
     return min(count, limit, cpus if cpus < _CPUS_AT_IMPORT else _MOST)

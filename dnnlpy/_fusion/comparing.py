@@ -7,10 +7,15 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.dtypes import BYTES
+from .._ffi.programs import address_of
 from .._lowering.copy.casting import assign
+from .._lowering.copy.copying import copy
+from .._plan.blocked import read_view
 from .._plan.buffers import allocator
+from .._plan.routines import Routine
+from .._plan.views import View
 from ..testing import assert_close
-from .fuse import full_survey, run_traced
+from .fuse import run_traced
 from .fusing import Step, fuse_steps, plain_steps
 from .graph import Graph, Layout, Root
 from .lazy import Lazy
@@ -56,6 +61,7 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
 
     def checked(step: Step, dst: Array, operands: list[Array]) -> None:
         step_routine(step.call).run([dst, *operands])
+        dst, *operands = _elements(step, dst, operands)
         expected = step.call.op.reference(*operands)
         problem = None
         try:
@@ -65,16 +71,29 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
         checks.append(StepCheck(step.name, dst.shape, problem))
 
     def by_reference(step: Step, dst: Array, operands: list[Array]) -> None:
-        dst[...] = _stored(step.call.op.reference(*operands), dst)
+        like, *operands = _elements(step, dst, operands)
+        value = _stored(step.call.op.reference(*operands), like)
+        view = step.call.op.interpret(View.of(dst, 1), [])[0]
+        Routine(lambda b: copy(b, view, View.of(value, 2))).run([dst, value])
 
     def run(steps_of: Callable[[Graph], list[Step]], do: Callable[..., None]) -> Any:
         def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
             return _step_by_step(graph, inputs, steps_of(graph), do)
 
-        reach = full_survey(function, args, kwargs)
-        return run_traced(Trace(evaluate, reach, Lazy), function, args, kwargs)
+        return run_traced(Trace(evaluate, Lazy), function, args, kwargs)
 
     return Comparison(run(fuse_steps, checked), run(plain_steps, by_reference), checks)
+
+
+def _elements(step: Step, dst: Array, operands: list[Array]) -> list[Array]:
+    """The step's result and operands in their logical shapes, though they may be blocked."""
+    arrays = [dst, *operands]
+    given = [View.of(array, slot) for slot, array in enumerate(arrays)]
+    first, rest = step.call.op.interpret(given[0], given[1:])
+    bases = [*map(address_of, arrays)]
+    return [
+        x if v is own else read_view(v, bases) for x, own, v in zip(arrays, given, (first, *rest))
+    ]
 
 
 def _stored(value: Array, like: Array) -> Array:

@@ -4,20 +4,20 @@ import functools
 import types
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._ops.matmul import Packed
-from .._plan.routines import ROUTINES, remember
-from .fuse import call_wrapped, full_survey
+from .._plan.cache import ENTRIES, remember
+from .fuse import call_wrapped
 from .graph import Graph, Layout
 from .lazy import Lazy
-from .reach import Reach
-from .running import GraphRoutine, evaluate
-from .trace import ARRAY_TYPES, COPY_UP_TO, Trace
+from .rehearsal import Rehearsal
+from .running import GraphRoutine
+from .trace import ARRAY_TYPES
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,8 +26,8 @@ R = TypeVar("R")
 def freeze(function: Callable[P, R]) -> Callable[P, R]:
     """As `fuse`, but the body runs only for new array layouts or new other arguments.
 
-    That saves the recording, and so everything else that the body reads must stay the same. The
-    body may use only what `fuse` records, and returns one array or a tuple of them.
+    Each call reads the arrays that the body's steps use, so an update in place is seen. Anything
+    else that the body reads must stay the same. A body that cannot be replayed is refused.
     """
     if not callable(function):
         raise InvalidTypeError(f"freeze takes a function, not {function!r}")
@@ -35,26 +35,30 @@ def freeze(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def frozen(*args: P.args, **kwargs: P.kwargs) -> Any:
-        arrays, objects = [], [this]
-        parts: list[Any] = [id(this), *kwargs]
-        for value in (*args, *kwargs.values()):
-            if type(value) is Lazy:
-                if value.trace.is_open:
-                    return call_wrapped(value.trace.wrap, function, args, kwargs)
-                value = value.compute()
-            if type(value) in ARRAY_TYPES:
-                arrays.append(x := np.asarray(value))
-                parts.append((x.shape, x.strides, x.dtype, x.flags.aligned))
-            else:
-                parts.append(_key_of(value, objects))
-        recording = ROUTINES.get(key := tuple(parts))
-        if recording is None or recording.is_stale:
-            remember(key, recording := _Recording(function, args, kwargs, objects))
-        else:
-            recording.hits += 1
-        return recording.replay(arrays)
+        return _call_frozen(this, args, kwargs)
 
     return frozen
+
+
+def _call_frozen(this: functools.partial[Any], args: Any, kwargs: Any) -> Any:
+    arrays, objects = [], [this]
+    parts: list[Any] = [id(this), *kwargs]
+    for value in (*args, *kwargs.values()):
+        if type(value) is Lazy:
+            if value.trace.is_open:
+                return call_wrapped(value.trace.wrap, this, args, kwargs)
+            value = value.compute()
+        if type(value) in ARRAY_TYPES:
+            arrays.append(x := np.asarray(value))
+            parts.append((x.shape, x.strides, x.dtype, x.flags.aligned))
+        else:
+            parts.append(_key_of(value, objects))
+    recording = ENTRIES.get(key := tuple(parts))
+    if recording is None or recording.is_stale:
+        remember(key, recording := _Recording(Rehearsal(this, args, kwargs), objects))
+    else:
+        recording.hits += 1
+    return recording.replay(arrays)
 
 
 def _key_of(value: Any, objects: list[Any]) -> Any:
@@ -80,50 +84,11 @@ def _key_of(value: Any, objects: list[Any]) -> Any:
     return id(value)
 
 
-class _Rehearsal(Trace):
-    """A trace on layouts alone."""
-
-    def wrap_argument(self, value: Any) -> Any:
-        array = value.compute() if type(value) is Lazy else value
-        if type(array) not in ARRAY_TYPES:
-            return value
-        argument = self.wrap(array)._pending(~len(self.inputs), Layout.of(array), True)
-        self.inputs.append(array)
-        return argument
-
-    def by_numpy(self, name: str, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
-        _refuse(name, args)
-
-    def run_now(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-        _refuse("a dnnlpy function with out=, or in a dtype that it leaves to NumPy,", args)
-
-    def flush(self) -> None:
-        _refuse("a scalar result, or another use of values,", ())
-
-
-def _refuse(what: str, args: Iterable[Any]) -> NoReturn:
-    dtypes = " and ".join(str(x.dtype) for x in args if hasattr(type(x), "dtype"))
-    raise InvalidArgumentsError(
-        f"freeze: {what} {dtypes and f'of {dtypes} '}is not recorded: use dn.fuse"
-    )
-
-
 class _Recording(GraphRoutine):
     """A graph with the inputs that are not arguments. It lets go of them when an object dies."""
 
-    def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, objects: Iterable[Any]
-    ) -> None:
-        trace = _Rehearsal(evaluate, Reach(writes=False, arrays=[]), Lazy)
-        try:
-            result = call_wrapped(trace.wrap_argument, function, args, kwargs)
-        finally:
-            trace.is_open = False
-        if trace.large_operands and full_survey(function, args, kwargs).writes:
-            raise InvalidArgumentsError(
-                "freeze: the body might change a large array that it uses. Pack that array, pass "
-                "it as an argument, or use dn.fuse"
-            )
+    def __init__(self, trace: Rehearsal, objects: Iterable[Any]) -> None:
+        result = trace.result
         self._is_tuple = type(result) is tuple
         values = result if self._is_tuple else (result,)
         if not all(type(v) is Lazy and type(v.state) is Layout and v.root >= 0 for v in values):
@@ -134,20 +99,20 @@ class _Recording(GraphRoutine):
         roots = tuple(sorted({value.root for value in values}))
         super().__init__(Graph(tuple(trace.nodes), roots))
         self._results = [(roots.index(value.root), value.state) for value in values]
-        count = sum(type(value) in (*ARRAY_TYPES, Lazy) for value in (*args, *kwargs.values()))
-        self._constants = held = [trace.inputs[count:]]
-        self.nbytes += sum(array.nbytes for array in held[0] if array.nbytes <= COPY_UP_TO)
-        # Once an object is dead, another can have its id.
+        self._held = held = types.SimpleNamespace(constants=trace.inputs[trace.arguments :])
+        self.grow(trace.own_bytes)
+        trace.close()
+        # Once an object is dead, another can have its id. A Python callback could swallow Ctrl-C.
+        forget = functools.partial(setattr, held, "constants")
         self._objects = [
-            weakref.ref(x, lambda _: held.clear()) if type(x).__weakrefoffset__ else x
-            for x in objects
+            weakref.ref(x, forget) if type(x).__weakrefoffset__ else x for x in objects
         ]
 
     @property
     def is_stale(self) -> bool:
-        return not self._constants
+        return type(self._held.constants) is not list
 
     def replay(self, arrays: list[Array]) -> Any:
-        outputs = self.evaluate(arrays + self._constants[0])
+        outputs = self.evaluate(arrays + self._held.constants)
         results = [place.within(outputs[index]) for index, place in self._results]
         return tuple(results) if self._is_tuple else results[0]

@@ -1,13 +1,12 @@
 """Joins a graph's nodes into fewer steps."""
 
 from collections import Counter
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._core.dtypes import F32, FLOATS, DType
-from .._ops.operations import Copy, Elementwise, Operation
-from .._ops.product import MatMul
-from .._plan.routines import memoized
+from .._core.dtypes import F32, FLOATS
+from .._ffi.kernels import MAX_POST_OPS
+from .._ops.operation import Operation
+from .._plan.cache import memoized
 from .._plan.views import View
 from .graph import Graph, Root, Signature, layout_of
 
@@ -51,34 +50,28 @@ def plain_steps(graph: Graph) -> list[Step]:
 def _joined(first: Signature, second: Signature, index: int) -> Signature | None:
     """One call for both, where input `index` of the second is the first's only use."""
     made, used, dst = first.output.view, second.inputs[index].view, second.output.view
-    if not isinstance(first.op, Elementwise | MatMul) or made.dtype not in FLOATS:
+    if made.dtype not in FLOATS:
         return None
-    if isinstance(second.op, Copy):
-        direct = _stored_directly(made, used, dst)
-        return direct and Signature(first.op, first.inputs, layout_of(direct))
-    if not isinstance(second.op, Elementwise) or dst.shape != used.shape:
+    if second.op.only_copies:
+        direct = first.op.takes_epilogue and _stored_directly(made, used, dst)
+        return Signature(first.op, first.inputs, layout_of(direct)) if direct else None
+    links = second.op.as_epilogue(index)
+    # One kernel takes no more post-ops, and longer chains would make joining quadratic.
+    if not links or dst.shape != used.shape or len(first.op.links) + len(links) > MAX_POST_OPS:
         return None
-    rows = [link.row for link in second.op.links]
     # A step that jumps must see the rounding of a narrow dtype, as it would unfused.
-    rounding_matters = made.dtype != F32 and any(r.compares or r.name == "round" for r in rows)
+    jumps = any(link.row.compares or link.name == "round" for link in links)
     whole = used.broadcast_to(used.shape) == made.broadcast_to(made.shape)
-    narrows = made.dtype != F32 and dst.dtype != made.dtype
-    if not whole or rounding_matters or narrows or (index == 1 and not rows[0].operands):
+    if not whole or (made.dtype != F32 and (jumps or dst.dtype != made.dtype)):
         return None
-    if isinstance(first.op, MatMul) and dst.dtype not in FLOATS:
-        return None
-    op = _extended(first.op, second.op, index == 1, dst.dtype)
+    op = _extended(first.op, links, second.op.operands[1:], dst.dtype)
     others = (*second.inputs[:index], *second.inputs[index + 1 :])
-    return Signature(op, (*first.inputs, *others), second.output)
+    return Signature(op, (*first.inputs, *others), second.output) if op else None
 
 
 @memoized
-def _extended(
-    first: Elementwise | MatMul, second: Elementwise, swapped: bool, dtype: DType
-) -> Operation:
-    head, *tail = second.links
-    links = (*first.links, head.swap() if swapped else head, *tail)
-    return replace(first, operands=first.operands + second.operands[1:], links=links, dtype=dtype)
+def _extended(op: Operation, *epilogue: Any) -> Operation | None:
+    return op.with_epilogue(*epilogue)
 
 
 def _stored_directly(made: View, used: View, copied: View) -> View | None:

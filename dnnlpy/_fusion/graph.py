@@ -9,8 +9,8 @@ import numpy as np
 from .._core.arrays import Array, Shape
 from .._core.dtypes import DType
 from .._ffi.programs import address_of
-from .._ops.operations import Operation
-from .._plan.routines import memoized
+from .._ops.operation import Operation
+from .._plan.cache import memoized
 from .._plan.views import PHANTOM_BASE, View
 
 # A value's root is the index of the node that computes it, or ~i for the graph's input i.
@@ -20,10 +20,10 @@ Root = int
 class Layout:
     """Where a value lies within its root."""
 
-    __slots__ = ("dtype", "shape", "view")
+    __slots__ = ("dtype", "shape", "strides", "view")
 
     def __init__(self, view: View) -> None:
-        self.view, self.shape, self.dtype = view, view.shape, view.dtype
+        self.view, self.shape, self.strides, self.dtype = view, view.shape, view.strides, view.dtype
 
     @staticmethod
     def of(array: Array) -> "Layout":

@@ -12,6 +12,7 @@ from numpy import ndarray
 from .._core.arrays import Array
 from .._core.dtypes import BOOL, F32, FLOATS, float_result
 from .._ops import elementwise
+from .._ops.dispatch import warn
 from .._ops.matmul import PLAIN_PRODUCT, Packed, matmul
 from .._ops.movement import COPY, astype
 from .graph import Layout, viewed
@@ -22,16 +23,18 @@ _SAME_NAME = (
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "power"),
     *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
 )
-_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
+_UFUNCS: dict[Any, Callable[..., Any]] = {
     np.matmul: matmul,
+    np.clip: elementwise.clip,
     np.rint: elementwise.round,
     **{getattr(np, name): getattr(elementwise, name) for name in _SAME_NAME},
 }
+_WIDE_FLOATS = tuple(map(np.dtype, "dgFDG"))
 _VIEW_FUNCTIONS = {np.reshape: 2, np.transpose: 2, np.squeeze: 2, np.swapaxes: 3}  # most arguments
 
 
 @lru_cache(1024)
-def _agrees(ufunc: np.ufunc, *kinds: Any) -> bool:
+def _agrees(ufunc: Callable[..., Any], *kinds: Any) -> bool:
     """Whether dnnlpy's function gives the dtype that NumPy's would, on dtypes or scalar types."""
     ours = float_result(*(kind for kind in kinds if isinstance(kind, np.dtype)))
     if ours is None or not all(kind in (int, float) for kind in kinds if isinstance(kind, type)):
@@ -79,18 +82,20 @@ class Lazy(Recorded):
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
 
+    def viewed_as(self, state: Any) -> Any:
+        return super().viewed_as(state) if self.trace.is_open else state
+
     def _view(self, method: str, *arguments: Any) -> Any:
         with self.trace.lock:
             if type(self.state) is not Layout:
-                return self.trace.wrap(getattr(self.state, method)(*unwrap(arguments)), self.era)
+                return self.viewed_as(getattr(self.state, method)(*unwrap(arguments)))
             try:
                 place = viewed(self.state, method, *arguments)
             except TypeError:  # a list or an array, which cannot be a key
                 place = viewed(self.state, method, *map(_hashable, arguments))
             if place is None:
                 return self.copy()._view(method, *arguments)
-            self.is_shared = True
-            return self._pending(self.root, place, True)
+            return self.viewed_as(place)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         if options:
@@ -129,7 +134,8 @@ class Lazy(Recorded):
         basic = all(type(bound) is int or bound is None or bound is Ellipsis for bound in bounds)
         with self.trace.lock:
             if basic and type(self.state) is not Layout:
-                return self.trace.wrap(self.state[index], self.era)
+                part = self.state[index]
+                return self.viewed_as(part) if type(part) is ndarray else part
             if basic and sum(type(item) is int for item in items) < self.ndim:
                 return self._view("index", *parts)
         return self.trace.by_numpy("indexing", operator.getitem, self, index)
@@ -140,8 +146,19 @@ class Lazy(Recorded):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return unwrap(self.trace.by_numpy("asarray", np.array, self, dtype, copy=copy))
 
-    def _records(self, ufunc: np.ufunc | None, *inputs: Any) -> bool:
-        return self.trace.is_open and ufunc in _UFUNCS and _agrees(ufunc, *map(_kind, inputs))
+    def _records(self, ufunc: Any, *inputs: Any) -> bool:
+        """Whether dnnlpy's function can stand for NumPy's. It warns of a wide product."""
+        if not self.trace.is_open or ufunc not in _UFUNCS:
+            return False
+        kinds = [*map(_kind, inputs)]
+        if ufunc is np.matmul and (
+            wide := [k for k in kinds if isinstance(k, np.dtype) and k in _WIDE_FLOATS]
+        ):
+            warn(
+                f"matmul: an operand is {wide[0]}, for which oneDNN has no kernel, so NumPy "
+                "computes this. For oneDNN's speed, use float32"
+            )
+        return _agrees(ufunc, *kinds)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and self._records(ufunc, *inputs):
@@ -151,8 +168,7 @@ class Lazy(Recorded):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not kwargs and len(args) <= _VIEW_FUNCTIONS.get(function, 0) and args[0] is self:
             return getattr(self, function.__name__)(*args[1:])
-        is_clip = function is np.clip and len(args) == 3 and not kwargs
-        if is_clip and all(self._records(np.maximum, args[0], limit) for limit in args[1:]):
+        if function is np.clip and len(args) == 3 and not kwargs and self._records(np.clip, *args):
             return _scalar_if_0d(elementwise.clip(*args))
         if function in (np.shape, np.ndim):
             return getattr(self, function.__name__)
@@ -168,6 +184,10 @@ class Lazy(Recorded):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (self.release(),)
+
+
+def _is_laid_out_as(first: Any, second: Any) -> bool:
+    return (first.shape, first.strides, first.dtype) == (second.shape, second.strides, second.dtype)
 
 
 def _hashable(argument: Any) -> Any:
@@ -187,17 +207,11 @@ def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
 
     def update(self: Lazy, other: Any) -> Any:
         with self.trace.lock:
-            if (
-                type(self.state) is Layout
-                and not self.is_shared
-                and self._records(ufunc, self, other)
-            ):
+            is_alone = self.owner is None and self.is_private and not self.has_views
+            if is_alone and self._records(ufunc, self, other):
                 result = call(self, self, other)
-                if type(result) is Lazy and (result.shape, result.dtype) == (
-                    self.shape,
-                    self.dtype,
-                ):
-                    self.root, self.state = result.root, result.state
+                if type(result) is Lazy and _is_laid_out_as(result.state, self.state):
+                    self.become(result)
                     return self
         return self.trace.by_numpy(name, in_place, self, other)  # type: ignore[arg-type]
 

@@ -1,21 +1,21 @@
 """Runs a graph as one plan, joined from the plans of its steps."""
 
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from .._core.arrays import Array
-from .._core.dtypes import U8
 from .._ffi.programs import Address
-from .._plan.buffers import allocator, round_up
+from .._plan.buffers import allocator
 from .._plan.builder import Builder
-from .._plan.routines import Routine, cached
+from .._plan.cache import cached
+from .._plan.loops import tiled
+from .._plan.routines import Routine
 from .._plan.views import View
 from .fusing import Step, fuse_steps
 from .graph import Graph, Layout, Root, Signature
+from .memory import Places, place_intermediates
 from .tiling import Run, for_a_tile, runs_of
-
-Places = dict[Root, Address]
 
 
 class GraphRoutine(Routine):
@@ -42,7 +42,7 @@ def step_routine(call: Signature) -> Routine:
 
     def lower(b: Builder) -> None:
         dst, *views = (p.view.at(slot, 0) for slot, p in enumerate((call.output, *call.inputs), 1))
-        call.op.lower(b, dst, views)
+        call.op.lower(b, *call.op.interpret(dst, views))
 
     return cached((call.op, call.output, *call.inputs), lambda: Routine(lower))
 
@@ -51,8 +51,7 @@ def _lower(steps: Sequence[Step], outputs: Sequence[Root], b: Builder) -> None:
     last_use = _last_uses(steps) | dict.fromkeys(outputs, math.inf)
     places = {root: (slot, 0) for slot, root in enumerate(outputs, 1)}
     places |= {root: (len(outputs) + 1 + ~root, 0) for root in last_use if root < 0}
-    # NumPy's repairs would keep the tiles on one thread.
-    runs = [Run([step]) for step in steps] if b.careful else list(runs_of(b, steps, last_use))
+    runs = list(runs_of(b, steps, last_use))
     _lower_runs(b, runs, places, last_use)
 
 
@@ -68,13 +67,13 @@ def _lower_runs(
     b: Builder, runs: Sequence[Run], places: Places, last_use: Mapping[Root, float]
 ) -> None:
     """`places` has the roots that are not intermediates."""
-    places = places | _intermediates(b, runs, places, last_use)
+    places = places | place_intermediates(b, runs, places, last_use)
     for run in runs:
         if run.cuts:
             _lower_in_tiles(b, run, places)
         else:
             (step,) = run.steps
-            plan = step_routine(step.call).plan(b.threads, b.careful)
+            plan = step_routine(step.call).plan(b.threads)
             b.include(plan, [_address(places, *operand) for operand in _operands(step)], step.name)
 
 
@@ -106,28 +105,4 @@ def _lower_in_tiles(b: Builder, run: Run, places: Places) -> None:
 
     views = [place.view.at(*_address(places, root, place)) for root, place, _ in shared]
     axes = [[0 if a == axis else None for a in range(len(p.shape))] for _, p, axis in shared]
-    b.tiled((run.length,), (run.tile,), views, body, run.lanes, axes)
-
-
-def _intermediates(
-    b: Builder, runs: Sequence[Run], others: Container[Root], last_use: Mapping[Root, float]
-) -> Places:
-    """A place for each root that outlives its run, in the first gap that dead ones have left."""
-    offsets: dict[Root, int] = {}
-    live: list[tuple[int, int, Root]] = []
-    size = done = 0
-    for run in runs:
-        done += len(run.steps)
-        for call, root, *_ in run.steps:
-            if root not in others and last_use[root] >= done:
-                start, nbytes = 0, round_up(call.output.view.size * call.output.dtype.itemsize)
-                for taken, end, _ in sorted(live):
-                    if start + nbytes <= taken:
-                        break
-                    start = end
-                offsets[root] = start
-                live.append((start, start + nbytes, root))
-                size = max(size, start + nbytes)
-        live = [entry for entry in live if last_use[entry[2]] >= done]
-    arena = b.temp((size,), U8)
-    return {root: (arena.slot, arena.offset + offset) for root, offset in offsets.items()}
+    tiled(b, (run.length,), (run.tile,), views, body, run.lanes, axes, redoable=True)

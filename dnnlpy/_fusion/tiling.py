@@ -9,19 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .._core.arrays import ceil_div
-from .._ops.product import MatMul
-from .._plan.buffers import round_up
+from .._plan import machine
 from .._plan.builder import Builder
-from .._plan.routines import memoized
+from .._plan.cache import memoized
+from .._plan.machine import Cost
+from .._plan.sharing import fewest_rows, is_even
 from .._plan.views import View
 from .fusing import Step
 from .graph import Layout, Root, Signature, layout_of
-
-_TILE_BYTES = 768 << 10  # of the largest intermediate
-# Each tile reads the weights again. From the last cache, one row hides this many bytes of that.
-_WEIGHT_BYTES_A_ROW = 128 << 10
-_CACHED_WEIGHTS = 24 << 20
-_ENOUGH_ROWS = 256  # to hide it wherever they come from
 
 
 class Cut(NamedTuple):
@@ -44,7 +39,7 @@ class Run(NamedTuple):
 
 
 def runs_of(b: Builder, steps: Sequence[Step], last_use: Mapping[Root, float]) -> Iterator[Run]:
-    in_cache = sum(_cost(step.call).weight_bytes for step in steps) <= _CACHED_WEIGHTS
+    in_cache = sum(_cost(step.call).weight_bytes for step in steps) <= machine.LAST_CACHE_BYTES
     start = 0
     while start < len(steps):
         best, end = Run(steps[start : start + 1]), start + 1
@@ -96,9 +91,7 @@ def _cut(
         if size == length > 1 and only in (None, axis) and dst.size:
             axes = call.op.follows(axis, dst, views)
             if axes is not None and all(map(_can_be_cut, views, axes, strides)):
-                cost = _cost(call)
-                nbytes = cost.weight_bytes * (axes[cost.weights] is None)
-                rows = min(nbytes / _WEIGHT_BYTES_A_ROW * (1 if in_cache else 16), _ENOUGH_ROWS)
+                rows = fewest_rows(_cost(call).weight_bytes, in_cache)
                 fewest = max(rows * length / math.prod(dst.shape[:-1]), 1)
                 return Cut((axis, *axes), dst.strides[axis], _is_outermost(dst, axis), fewest)
     return None
@@ -139,36 +132,20 @@ def for_a_tile(call: Signature, cut: Cut, size: int, *strides: int | None) -> Si
     return Signature(call.op, inputs, output)
 
 
-class _Cost(NamedTuple):
-    nanoseconds: float
-    output_bytes: int
-    weight_bytes: int = 0
-    weights: int = 0  # their index among the inputs
-
-
 @memoized
-def _cost(call: Signature) -> _Cost:
-    dst = call.output.view
-    cost = _Cost(dst.size / 10, dst.size * dst.dtype.itemsize)
-    if not isinstance(call.op, MatMul):
-        return cost
-    index = 1 + len(call.op.before_a)
-    weights = call.inputs[index]
-    arithmetic = dst.size * call.inputs[0].shape[-1] * weights.dtype.itemsize / 500
-    nbytes = math.prod(weights.shape[-2:]) * weights.dtype.itemsize
-    # The kernel may copy weights that are not packed.
-    return _Cost(
-        cost.nanoseconds + arithmetic, cost.output_bytes, nbytes * (1 if call.op.pack else 8), index
-    )
+def _cost(call: Signature) -> Cost:
+    return call.op.cost(call.output.view, [place.view for place in call.inputs])
 
 
 def _in_tiles(b: Builder, run: Run) -> Run | None:
-    """None if tiles would not pay."""
-    length, costs = run.length, [_cost(step.call) for step in run.steps]
+    """The run with its tile and lanes, or None if tiles would not pay."""
+    length, outputs = run.length, [step.call.output.view for step in run.steps]
     fewest = max(cut.fewest for cut in run.cuts)
-    lanes = b.threads_for(sum(cost.nanoseconds for cost in costs))
-    largest = max(cost.output_bytes for cost in costs)
-    rounds = min(ceil_div(largest, _TILE_BYTES * lanes), int(length / (fewest * lanes)))
+    lanes = b.lanes_for(Cost(*map(sum, zip(*(_cost(step.call) for step in run.steps)))))
+    largest = max(view.size * view.dtype.itemsize for view in outputs)
+    rounds = min(
+        ceil_div(largest, machine.FUSED_TILE_BYTES * lanes), int(length / (fewest * lanes))
+    )
     tile = ceil_div(length, max(rounds, 1) * lanes)
-    is_even = round_up(ceil_div(length, tile), lanes) * tile <= 1.1 * length + (tile > 4)
-    return run._replace(tile=tile, lanes=lanes) if is_even and tile < length else None
+    pays = is_even((length,), (tile,), lanes) and tile < length and machine.REWRITES
+    return run._replace(tile=tile, lanes=lanes) if pays else None

@@ -1,11 +1,7 @@
 """The trace of one call of a fused function, and the values that record into it."""
 
-import dataclasses
-import operator
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 from weakref import ref
 
@@ -13,63 +9,64 @@ import numpy as np
 from numpy import ndarray
 
 from .._core.arrays import Array, as_array
+from .._core.dtypes import FLOATS
 from .._core.errors import InvalidArgumentsError
 from .._ops.dispatch import Deferred, apply
-from .._ops.operations import Operation
-from .._plan.routines import LISTENERS, report
-from .graph import Graph, Layout, Node, signature
-from .reach import Reach, can_change
+from .._ops.operation import Operation
+from .._plan.buffers import can_change
+from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
+from .._plan.reports import LISTENERS, report
+from .containers import replaced
+from .graph import Graph, Layout, Node, Root, Signature, signature
 
 Evaluate = Callable[[Graph, Sequence[Array]], Sequence[Array]]
 _new = object.__new__
-COPY_UP_TO = 128 << 10  # bytes
 ARRAY_TYPES = (ndarray, np.memmap)
-_SHARED = -1  # an era that never comes
 
 
 class Recorded(Deferred):
     """A value in a trace: an ndarray once it is computed, and until then a layout within a root."""
 
-    __slots__ = ("__weakref__", "era", "is_shared", "root", "state", "trace")
+    __slots__ = ("__weakref__", "has_views", "is_private", "owner", "root", "state", "trace")
     trace: "Trace"
     state: Any  # an ndarray or a Layout; both have a shape and a dtype
-    root: int
-    is_shared: bool  # whether another value is a view of the same memory
-    era: int  # while the trace is in this era, the body holds the array through lazy values alone
-
-    def _pending(self, root: int, place: Layout, is_shared: bool) -> Any:
-        value = _new(type(self))
-        value.trace = trace = self.trace
-        value.state = place
-        value.root = root
-        value.is_shared = is_shared
-        trace.pending.append(ref(value))
-        return value
+    root: Root
+    owner: "Recorded | None"  # if this is a view, the value whose memory it shares
+    # These two are kept by the owner.
+    has_views: bool
+    is_private: bool  # whether the body holds the memory through lazy values alone
 
     def record(self, op: Operation, operands: Sequence[Any], out: Any) -> Any:
         trace = self.trace
         if out is not None or not trace.is_open:
-            return trace.run_now(lambda out, *xs: apply(op, xs, out), out, *operands)
+            return trace.run_now(op.name, lambda out, *xs: apply(op, xs, out), out, *operands)
         with trace.lock:
-            roots: list[int] = []
+            roots: list[Root] = []
             places = []
             for x in operands:
-                if type(x) is ndarray:
-                    root, place = trace.known.get(id(x)) or trace.add_input(x, False)
-                elif type(x) is type(self) and type(x.state) is Layout and x.trace is trace:
+                if type(x) is type(self) and type(x.state) is Layout and x.trace is trace:
                     root, place = x.root, x.state
                 else:
-                    root, place = trace.add_other(x, op, len(roots))
+                    root, place = trace.known.get(id(x)) or trace.add_input(x, op, len(roots))
                 roots.append(root)
                 places.append(place)
             if (call := signature(op, *places)) is not None:
-                result = self._pending(len(trace.nodes), call.output, False)
-                trace.nodes.append((call, *roots))
-                if trace.is_urgent:
-                    trace.flush()
-                    report("(that ran early, because the body might change a large operand)")
-                return result
-        return trace.run_now(lambda *xs: apply(op, xs), *operands)
+                return trace.add_node(call, roots)
+        return trace.run_now(op.name, lambda *xs: apply(op, xs), *operands)
+
+    def viewed_as(self, state: Any) -> Any:
+        """A value that shares this one's memory."""
+        owner = self if self.owner is None else self.owner
+        owner.has_views = True
+        view = self.trace.new_value(state, self.root)
+        view.owner = owner
+        return view
+
+    def become(self, other: "Recorded") -> None:
+        """Stand for another value from now on. Nothing else may share this one's memory."""
+        if type(other.state) is Layout and type(self.state) is not Layout:
+            self.trace.pending.append(ref(self))
+        self.state, self.root = other.state, other.root
 
     def compute(self) -> Array:
         if type(self.state) is Layout:
@@ -80,25 +77,22 @@ class Recorded(Deferred):
 
     def release(self) -> Array:
         """The array, for code that may keep it and write to it."""
-        if self.trace.is_open:
-            with self.trace.lock:
+        with self.trace.lock:
+            if self.trace.is_open:
                 self.trace.flush()
-                self.trace.era += 1
+            (self if self.owner is None else self.owner).is_private = False
         return self.compute()
 
 
 class Trace:
     """The operations that have been recorded and not yet run.
 
-    The body may change an array between its use and the run. So a small operand is copied, and a
-    step on a large one runs at once, unless the body cannot write to it.
+    The body may change an array between its use and the run. So the step reads a copy where that is
+    cheap, and else runs at once.
     """
 
-    def __init__(self, evaluate: Evaluate, reach: Reach, value_type: type[Recorded]) -> None:
+    def __init__(self, evaluate: Evaluate, value_type: type[Recorded]) -> None:
         self.evaluate = evaluate
-        self.reach = reach
-        self.large_operands: list[int] = []  # the bytes of each one that the body holds itself
-        self.era = 0
         self.value_type = value_type
         self.lock = threading.RLock()  # the body may hand its values to other threads
         self.is_open = True
@@ -108,30 +102,66 @@ class Trace:
         self.nodes: list[Node] = []
         self.inputs: list[Array] = []
         self.pending: list[ref[Recorded]] = []
-        self.known: dict[int, tuple[int, Layout]] = {}  # by id, the inputs that were not copied
-        self.is_urgent = False
+        self.known: dict[int, tuple[Root, Layout]] = {}  # by id, the inputs that cannot change
+        self.exposed: list[Root] = []  # the next node's large inputs that the body could change
 
-    def add_other(self, x: Any, op: Operation, index: int) -> tuple[int, Layout]:
-        """For an operand that is neither an ndarray nor waiting in this trace."""
+    def new_value(self, state: Any, root: Root = -1, is_private: bool = True) -> Any:
+        value = _new(self.value_type)
+        value.trace, value.state, value.root = self, state, root
+        value.owner, value.has_views, value.is_private = None, False, is_private
+        if type(state) is Layout:
+            self.pending.append(ref(value))
+        return value
+
+    def wrap(self, array: Any) -> Any:
+        """A lazy value for an array that the body may hold, so that its uses are recorded."""
+        if type(array) not in ARRAY_TYPES or not self.is_open:
+            return array
+        return self.new_value(np.asarray(array), is_private=False)
+
+    def add_input(self, x: Any, op: Operation, index: int) -> tuple[Root, Layout]:
+        """Make an input of the graph from an operand that is not waiting in it."""
         if isinstance(x, Recorded):
-            array, is_private = x.compute(), x.trace is self and x.era == self.era
+            array = x.compute()
+            is_safe = x.trace is self and (x if x.owner is None else x.owner).is_private
         else:
-            array, is_private = as_array(x, f"{op.name}: {op.operands[index]}"), False
-        return self.known.get(id(array)) or self.add_input(array, is_private)
+            array = x if type(x) is ndarray else as_array(x, f"{op.name}: {op.operands[index]}")
+            is_safe = False
+        root = ~len(self.inputs)
+        if is_safe or not can_change(array):
+            known = self.known.setdefault(id(array), (root, Layout.of(array)))
+            self.inputs += [array] * (known[0] == root)
+            return known
+        self.inputs.append(self.guarded(array, root))
+        return root, Layout.of(self.inputs[-1])
 
-    def add_input(self, array: Array, is_private: bool) -> tuple[int, Layout]:
-        mutable = can_change(array)
-        copied = mutable and array.nbytes <= COPY_UP_TO
-        if copied:
-            array = array.copy("K")
-        elif mutable and not is_private:
-            self.large_operands.append(array.nbytes)
-            self.is_urgent |= self.reach.writes
-        found = ~len(self.inputs), Layout.of(array)
-        self.inputs.append(array)
-        if not copied:
-            self.known[id(array)] = found
-        return found
+    def guarded(self, array: Array, root: Root) -> Array:
+        """What a step should read in place of an array that the body could change."""
+        if array.nbytes <= SNAPSHOT_BYTES:
+            return array.copy("K")
+        self.exposed.append(root)
+        return array
+
+    def add_node(self, call: Signature, roots: Sequence[Root]) -> Any:
+        result = self.new_value(call.output, len(self.nodes))
+        self.nodes.append((call, *roots))
+        if self.exposed:
+            self._settle(call)
+        return result
+
+    def _settle(self, call: Signature) -> None:
+        """Copy the large inputs of the last node if they are small beside its result, or run it."""
+        large = {root: self.inputs[~root] for root in self.exposed}
+        nbytes = sum(array.nbytes for array in large.values())
+        if snapshot_pays(nbytes, call.output.view.size * call.output.dtype.itemsize):
+            copies = {root: array.copy("K") for root, array in large.items()}
+            if all(copies[root].strides == large[root].strides for root in large):
+                for root, copy in copies.items():
+                    self.inputs[~root] = copy
+                self.exposed.clear()
+                return
+        self.flush()
+        report(f"({call.op.name} ran at once, because the body could change its large operand)")
 
     def flush(self) -> None:
         """Compute every value that something still refers to, and start a new graph."""
@@ -143,27 +173,15 @@ class Trace:
                     by_root = dict(zip(roots, arrays))
                     for value in live:
                         value.state = value.state.within(by_root[value.root])
-                        value.era = self.era
             except BaseException:
                 self.is_open = False  # its pending values are lost, and say so when they are used
                 raise
             finally:
                 self._start()
 
-    def wrap(self, array: Any, era: int = _SHARED) -> Any:
-        """A lazy value for an array, so that what is done to it is recorded."""
-        if type(array) not in ARRAY_TYPES or not self.is_open:
-            return array
-        value = _new(self.value_type)
-        value.trace, value.state, value.era = self, np.asarray(array), era
-        return value
-
-    def wrap_argument(self, value: Any) -> Any:
-        if type(value) not in ARRAY_TYPES:
-            return value
-        return self.wrap(value, _SHARED if self.reach.includes(value) else self.era)
-
-    def run_now(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    def run_now(
+        self, name: str, function: Callable[..., Any], /, *args: Any, **options: Any
+    ) -> Any:
         """Run anything on real arrays. It may write to them, so all that is pending runs first."""
         self.flush()
         outs = options.get("out")
@@ -179,35 +197,19 @@ class Trace:
         return tuple(map(wrap, result)) if type(result) is tuple else wrap(result)
 
     def by_numpy(self, name: str, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
-        self.flush()
+        """As `run_now`, for a step of NumPy's, which `explain` shows."""
         if LISTENERS and self.is_open:
-            report(f"NumPy {name}: not recorded, so the steps before it run first")
-        return self.run_now(function, *args, **kw)
+            self.flush()
+            report(f"NumPy {name}{of_dtypes(args)}: not recorded, so the steps before it run first")
+        return self.run_now(name, function, *args, **kw)
 
 
-def unwrap(value: Any, inside: tuple[int, ...] = ()) -> Any:
-    """The value with arrays for lazy values, in any nest of containers. Mutable ones change."""
-    if isinstance(value, Recorded):
-        return value.release()
-    if id(value) in inside:
-        return value
-    inside = (*inside, id(value))
-    if isinstance(value, tuple):
-        items = [unwrap(item, inside) for item in value]
-        if not all(map(operator.is_, items, value)):
-            return getattr(value, "_make", type(value))(items)
-        return value
-    store: Callable[[Any, Any, Any], None] = operator.setitem
-    if isinstance(value, list | deque | dict):
-        members = list(value.items() if isinstance(value, dict) else enumerate(value))
-    elif isinstance(value, SimpleNamespace):
-        members, store = list(vars(value).items()), setattr
-    elif dataclasses.is_dataclass(type(value)):
-        members = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-        store = object.__setattr__
-    else:
-        return value
-    for key, item in members:
-        if (array := unwrap(item, inside)) is not item:
-            store(value, key, array)
-    return value
+def of_dtypes(args: Sequence[Any]) -> str:
+    """The dtypes of a step's operands, in words, if oneDNN does not compute in one of them."""
+    dtypes = dict.fromkeys(x.dtype for x in args if isinstance(x, Recorded | ndarray | np.generic))
+    return "" if all(d in FLOATS for d in dtypes) else f" of {' and '.join(map(str, dtypes))}"
+
+
+def unwrap(value: Any) -> Any:
+    """The value with arrays for the lazy values in it."""
+    return replaced(value, Recorded, Recorded.release)

@@ -1,10 +1,11 @@
 """Chains: links with the views that they read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .._core.algorithms import Link
-from .._ffi.programs import DENORMAL, INVALID, OVERFLOW
+from .._ffi.floats import DENORMAL, INVALID, OVERFLOW
 from .._plan.builder import Builder
+from .._plan.machine import SIMPLE, SMOOTH
 from .._plan.views import View
 
 Chain = Sequence[tuple[Link, View | None]]
@@ -12,6 +13,7 @@ Lower = Callable[[Builder, View, View, Chain], None]  # takes dst, src and the c
 
 ADD, SUB, MUL, DIV = Link("add"), Link("sub"), Link("mul"), Link("div")
 RAW_EXP = Link("exp", raw=True)
+RESCALE = Link("mul", rescales=True)
 
 
 def operands_of(chain: Chain) -> list[View]:
@@ -34,9 +36,15 @@ def watch_for(chain: Chain) -> int:
     They lose a NaN in a max, min or ordered comparison, make one from an infinity, or overflow on
     the way. Each of those instructions raises a flag, so checking costs no pass over the data.
     """
-    rows = [link.row for link, _ in chain if not link.trusted]
+    rows = [link.row for link, _ in chain]
     invalid = (INVALID | OVERFLOW) * any(not row.ieee for row in rows)
-    return invalid | DENORMAL * any(not row.denormals for row in rows)
+    denormal = DENORMAL * any(not row.denormals for row in rows)
+    return invalid | denormal | OVERFLOW * any(link.rescales for link, _ in chain)
+
+
+def flops_of(links: Iterable[Link]) -> float:
+    """What the links cost for one element."""
+    return sum(SIMPLE if link.row.ieee or link.name == "relu" else SMOOTH for link in links)
 
 
 def has_kernel(link: Link) -> bool:

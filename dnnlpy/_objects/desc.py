@@ -10,6 +10,7 @@ from .._core.arguments import as_ints
 from .._core.arrays import Shape
 from .._core.dtypes import NIBBLES, DType, as_dtype, label
 from .._core.errors import Error, InvalidArgumentsError, InvalidTypeError
+from .._core.naming import public
 from .._ffi import descs
 from .._ffi.descs import MAX_NDIMS, RUNTIME_DIM, Desc
 from .._plan import blocked
@@ -79,7 +80,7 @@ class MemoryDesc:
                 f"oneDNN refuses {label(dtype)} {show(shape)} with {tag or strides or 'no tag'}: "
                 f"{'; '.join(rules) or 'a size is too large for it'}"
             ) from None
-        return cls._of(desc, (MemoryDesc, (shape, label(dtype), tag, strides)))
+        return cls._of(desc, (public("MemoryDesc"), (shape, label(dtype), tag, strides)))
 
     @classmethod
     def _of(cls, desc: Desc, recipe: Recipe) -> "MemoryDesc":
@@ -99,7 +100,7 @@ class MemoryDesc:
     @staticmethod
     def empty() -> "MemoryDesc":
         """oneDNN's zero descriptor, which stands for an absent argument."""
-        return MemoryDesc._of(descs.EMPTY, (MemoryDesc.empty, ()))
+        return MemoryDesc._of(descs.EMPTY, (public(MemoryDesc.empty), ()))
 
     @staticmethod
     def parse(text: str, shape: Sequence[int] | str) -> "MemoryDesc":
@@ -203,7 +204,7 @@ class MemoryDesc:
             desc = getattr(self._desc, method)(*arguments)
         except Error as error:
             raise type(error)(f"{doing}: {why}") from None
-        return self._of(desc, (getattr(MemoryDesc, method), (self, *arguments)))
+        return self._of(desc, (public(f"MemoryDesc.{method}"), (self, *arguments)))
 
     def reshape(self, shape: Sequence[int]) -> "MemoryDesc":
         """The same memory under another shape. It never implies a copy: it fails instead."""

@@ -7,14 +7,20 @@ import numpy as np
 from .._core.arrays import Array, Shape, as_array
 from .._core.dtypes import NIBBLES, S8, U8, DType
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._core.naming import public
 from .._ffi.programs import address_of
 from .._lowering.aliasing import check_writable
-from .._lowering.copy.copying import copy
+from .._ops.described import Described
+from .._ops.dispatch import apply
+from .._ops.elementwise import Elementwise
+from .._ops.operation import Operation, Result
 from .._plan.blocked import read_blocked, span
 from .._plan.buffers import Borrowed, allocate
-from .._plan.routines import Routine, cached
+from .._plan.cache import memoized
 from .._plan.views import View, dense_strides
 from .desc import MemoryDesc
+
+_REORDER = Elementwise("reorder", ("src",))
 
 
 def is_plain(desc: MemoryDesc) -> bool:
@@ -37,6 +43,15 @@ def view_of(desc: MemoryDesc, slot: int) -> View:
     return View(slot, 0, desc.shape, strides, desc.dtype)
 
 
+@memoized
+def view_in_buffer(desc: MemoryDesc) -> View:
+    """The layout, from the start of the buffer."""
+    view = view_of(desc, 0)
+    return view.at(
+        0, 0 if view.blocked or not view.size else desc.submemory_offset * view.dtype.itemsize
+    )
+
+
 class Memory:
     """Data in the layout of `desc`.
 
@@ -44,7 +59,8 @@ class Memory:
     contiguous array or bytes-like object; it is shared and kept alive.
     """
 
-    __slots__ = ("__weakref__", "_array", "_desc", "_raw")
+    __slots__ = ("__weakref__", "_buffer", "_desc", "_elements")
+    _elements: Array | None
 
     def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
@@ -60,11 +76,37 @@ class Memory:
                 raise InvalidArgumentsError(f"{desc!r} needs {needed} bytes; buffer has {raw.size}")
             if desc.blocks and address_of(raw) % desc.dtype.itemsize:
                 raise InvalidArgumentsError(f"buffer is not aligned to the elements of {desc!r}")
-        self._desc, self._raw, self._array = desc, raw, raw
-        if is_plain(desc):
-            view = view_of(desc, 0)
-            start = desc.submemory_offset * desc.dtype.itemsize if view.size else 0
-            self._array = np.ndarray(desc.shape, desc.dtype, raw, start, view.strides)
+        self._desc, self._buffer, self._elements = desc, raw, None
+
+    @classmethod
+    def _of_result(cls, desc: MemoryDesc, buffer: Any) -> "Memory":
+        """On the bytes that a primitive has made. Inside a fused function, they come later."""
+        self = object.__new__(cls)
+        self._desc, self._buffer, self._elements = desc, buffer, None
+        return self
+
+    @property
+    def _raw(self) -> Array:
+        return np.asarray(self._buffer)
+
+    @property
+    def _array(self) -> Array:
+        """The elements if the layout is plain, and else the buffer."""
+        if self._elements is None:
+            view = view_in_buffer(self._desc)
+            self._elements = (
+                self._raw[: self._desc.nbytes]
+                if view.blocked
+                else np.ndarray(view.shape, view.dtype, self._raw, view.offset, view.strides)
+            )
+        return self._elements
+
+    def _operand(self) -> tuple[Any, View | None]:
+        """As the dispatcher takes it: an array; or a buffer of bytes, and what it holds."""
+        view = view_in_buffer(self._desc)
+        if type(self._buffer) is not np.ndarray:
+            return self._buffer, view
+        return self._array, view if view.blocked else None
 
     @classmethod
     def from_numpy(cls, array: Any) -> "Memory":
@@ -73,9 +115,7 @@ class Memory:
         array = array if array.ndim else array.reshape(1)
         view = View.of(array, 2)
         if array.dtype in NIBBLES:
-            packed = cls(row_major(array.shape, array.dtype))
-            _copying(view_of(packed.desc, 1), view).run((packed._array, array))
-            return packed
+            return _reordered((array, None), row_major(array.shape, array.dtype))
         if not array.dtype.isnative or (
             array.size and not view._replace(aligned=True).is_describable
         ):
@@ -87,9 +127,6 @@ class Memory:
         strides = [max(stride, 0) // array.itemsize for stride in array.strides]
         desc = MemoryDesc(array.shape, array.dtype, strides=strides)
         return cls(desc, np.asarray(Borrowed(array, span(desc._desc))))
-
-    def _view(self, slot: int) -> View:
-        return view_of(self._desc, slot)._replace(aligned=self._array.flags.aligned)
 
     @property
     def desc(self) -> MemoryDesc:
@@ -111,10 +148,9 @@ class Memory:
         """A copy in the layout and dtype of `desc`. An integer dtype rounds and saturates."""
         if not isinstance(desc, MemoryDesc) or desc.shape != self._desc.shape:
             raise InvalidArgumentsError(f"reorder keeps the shape: {self._desc!r} to {desc!r}")
-        result = Memory(desc)
+        desc._require_layout("Memory")
         check_writable(view_of(desc, 1), "reorder: desc")
-        _copying(view_of(desc, 1), self._view(2)).run((result._array, self._array))
-        return result
+        return _reordered(self._operand(), desc)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False and not is_plain(self._desc):
@@ -124,9 +160,9 @@ class Memory:
     def __reduce__(self) -> tuple[Any, ...]:
         view = view_of(self._desc, 0)
         if not view.blocked and view.size > view.unbroadcast().size:  # nothing reorders into this
-            return Memory, (self._desc, bytearray(self._raw[: span(self._desc._desc)]))
+            return public(Memory), (self._desc, bytearray(self._raw[: span(self._desc._desc)]))
         values = self.numpy().astype(S8 if view.dtype in NIBBLES else view.dtype, order="C")
-        return Memory.reorder, (_Call((Memory.from_numpy, (values,))), self._desc)
+        return public(Memory.reorder), (_Call((public(Memory.from_numpy), (values,))), self._desc)
 
     def __repr__(self) -> str:
         return f"Memory({self._desc!r})"
@@ -155,5 +191,26 @@ def _bytes_of(buffer: Any) -> Array:
     return array.reshape(-1).view(U8)
 
 
-def _copying(dst: View, src: View) -> Routine:
-    return cached(("reorder", dst, src), lambda: Routine(lambda b: copy(b, dst, src)))
+def _reordered(source: tuple[Any, View | None], desc: MemoryDesc) -> Memory:
+    return Memory._of_result(
+        desc, apply(described(_REORDER, desc, True, None, source[1]), source[:1])
+    )
+
+
+@memoized
+def described(
+    op: Operation, dst: MemoryDesc, wraps: bool | None, *layouts: View | None
+) -> Described:
+    """The operation with a result like `dst`. `layouts` are those of `out` and of the operands.
+
+    `wraps` asks for the buffer of a Memory, and is None if there is an `out`.
+    """
+    view, clears = view_in_buffer(dst), False
+    if wraps or (wraps is not None and not is_plain(dst)):
+        layouts, clears = (view, *layouts[1:]), dst.nbytes != view.size * view.dtype.itemsize
+    if layouts[0]:
+        made = Result((dst.nbytes,), U8)
+    else:
+        is_gapless = is_plain(dst) and view.transpose(view.order).is_dense
+        made = Result(dst.shape, dst.dtype, view.order if is_gapless else None)
+    return Described(op.name, op.operands, op, made, layouts, clears)

@@ -5,22 +5,22 @@ from typing import Any
 
 from .._core.algorithms import REDUCTIONS
 from .._core.arguments import as_axis, as_float, as_tolerance
-from .._core.arrays import Shape, broadcasts_to
+from .._core.arrays import Shape
 from .._core.dtypes import BYTES, FLOATS, INTEGERS, DType
 from .._core.errors import InvalidArgumentsError, UnimplementedError
 from .._ffi.descs import RUNTIME_DIM
-from .._lowering.reduce import normalizing, reducing
-from .._plan.builder import Builder
-from .._plan.views import View
-from .base import Primitive, Views
+from .._ops import normalization
+from .._ops.operation import Operation
+from .._ops.reduction import Reduce
+from .base import Primitive
 from .desc import MemoryDesc, show
 from .elementwise import like
-from .operands import agree, require_desc
+from .operands import Operand, require_desc
 
 
 class _RowPrimitive(Primitive):
-    def _finish_with(self, dtypes: tuple[DType, ...]) -> None:
-        self._finish()
+    def _finish_with(self, op: Operation, dtypes: tuple[DType, ...]) -> None:
+        self._finish(op)
         for name, desc in self._descs.items():
             if desc.dtype not in dtypes:
                 raise UnimplementedError(
@@ -39,18 +39,14 @@ class Softmax(_RowPrimitive):
         super().__init__(
             (src, dst, axis, log), {"src": src, "dst": like(src, dst, "Softmax")}, None
         )
-        self._axis, self._log = as_axis(axis, src.ndim, "Softmax: axis"), bool(log)
-        self._finish_with(FLOATS + BYTES)
+        axis = as_axis(axis, src.ndim, "Softmax: axis")
+        self._finish_with(
+            normalization.Softmax("Softmax", ("src",), axis, bool(log)), FLOATS + BYTES
+        )
 
     def __call__(self, src: Any, *, out: Any = None) -> Any:
         """Normalize `src`, which may also be `out`."""
         return self._call({"src": src}, (), out)
-
-    def _lower(self, b: Builder, dst: View, views: Views) -> None:
-        normalizing.softmax(b, dst, views["src"], self._axis, self._log)
-
-    def _separable(self, ndim: int) -> int:
-        return self._axis
 
 
 class LayerNorm(_RowPrimitive):
@@ -62,24 +58,24 @@ class LayerNorm(_RowPrimitive):
     def __init__(self, src: MemoryDesc, dst: MemoryDesc | None = None, eps: float = 1e-5) -> None:
         super().__init__((src, dst, eps), {"src": src, "dst": like(src, dst, "LayerNorm")}, None)
         self._eps = as_tolerance(eps, "LayerNorm: eps")
-        self._finish_with(FLOATS + BYTES)
+        self._finish_with(
+            normalization.layer_norm_of("LayerNorm", ("src",), self._eps), FLOATS + BYTES
+        )
 
     def __call__(self, src: Any, scale: Any = None, shift: Any = None, *, out: Any = None) -> Any:
         """Normalize `src`, which may also be `out`."""
         return self._call({"src": src, "scale": scale, "shift": shift}, (), out)
 
-    def _lower(self, b: Builder, dst: View, views: Views) -> None:
-        for name, view in views.items():
-            if name != "src" and (
-                view.dtype.kind == "c" or not broadcasts_to(view.shape, dst.shape[-1:])
-            ):
+    def _operation(self, operands: dict[str, Operand]) -> Operation:
+        names = [name for name in self._optional if name in operands]
+        length = (operands["src"][1] or operands["src"][0]).shape[-1]
+        for name in names:
+            x = operands[name][0]
+            if x.dtype.kind == "c" or x.shape not in ((), (1,), (length,)):
                 raise InvalidArgumentsError(
-                    f"LayerNorm: {name} is {view.dtype} {view.shape}, not {dst.shape[-1]} reals"
+                    f"LayerNorm: {name} is {x.dtype} {x.shape}, not {length} reals"
                 )
-        normalizing.layer_norm(b, dst, views["src"], views.get("scale"), views.get("shift"), self._eps)
-
-    def _separable(self, ndim: int) -> int:
-        return ndim - 1
+        return normalization.layer_norm_of("LayerNorm", ("src", *names), self._eps)
 
 
 class Reduction(_RowPrimitive):
@@ -102,30 +98,24 @@ class Reduction(_RowPrimitive):
             name: require_desc(d, f"Reduction: {name}") for name, d in (("src", src), ("dst", dst))
         }
         super().__init__((algorithm, src, dst, p, eps), dict(descs), None)
-        self._settings = (
-            algorithm,
-            as_float(p, "Reduction: p"),
-            as_tolerance(eps, "Reduction: eps"),
-        )
-        if not 1 <= self._settings[1] < math.inf:
+        p, eps = as_float(p, "Reduction: p"), as_tolerance(eps, "Reduction: eps")
+        if not 1 <= p < math.inf:
             raise InvalidArgumentsError(f"Reduction: p must be finite and at least 1, not {p}")
-        self._finish_with(FLOATS + INTEGERS)
+        axes = tuple(axis for axis, size in enumerate(dst.shape) if size == 1)
+        self._finish_with(Reduce("Reduction", ("src",), algorithm, axes, p, eps), FLOATS + INTEGERS)
 
     def __call__(self, src: Any, *, out: Any = None) -> Any:
         """Reduce `src`."""
         return self._call({"src": src}, (), out)
 
     def _dst_shape(self, shapes: dict[str, Shape]) -> Shape:
-        pairs = zip(self.dst_desc.shape, shapes["src"])
-        return tuple(size if own == RUNTIME_DIM else own for own, size in pairs)
-
-    def _check(self, shapes: dict[str, Shape]) -> None:
-        src, dst = shapes["src"], shapes["dst"]
-        kept = (agree(a, b) for a, b, own in zip(src, dst, self.dst_desc.shape) if own != 1)
-        if len(src) != len(dst) or not all(kept):
+        src, dst = shapes["src"], self.dst_desc.shape
+        if len(src) != len(dst) or not all(own in (1, n, RUNTIME_DIM) for own, n in zip(dst, src)):
             raise InvalidArgumentsError(
-                f"Reduction: dst {show(dst)} must be src {show(src)} with 1 on the reduced axes"
+                f"Reduction: dst {show(dst)} must be src {src} with 1 on the reduced axes"
             )
+        return tuple(1 if own == 1 else size for own, size in zip(dst, src))
 
-    def _lower(self, b: Builder, dst: View, views: Views) -> None:
-        reducing.reduction(b, dst, views["src"], *self._settings)
+    def _role(self, name: str, axis: int) -> Any:
+        is_reduced = axis >= -self.dst_desc.ndim and self.dst_desc.shape[axis] == 1
+        return (name, axis) if is_reduced else axis

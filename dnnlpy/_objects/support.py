@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._core.arguments import as_ints
+from .._core.arrays import Shape
 from .._core.attributes import Attr, Granularity, PerGroup, mask_of
 from .._core.dtypes import F32, FP8, label
 from .._core.errors import InvalidArgumentsError, UnimplementedError
@@ -19,6 +20,15 @@ def nominal_size(parameters: Mapping[str, Granularity]) -> int:
     """A typical size for a runtime dim. oneDNN's own runtime kernels are slow, and crash."""
     groups = [(g.rows, g.columns) for g in parameters.values() if isinstance(g, PerGroup)]
     return math.lcm(_NOMINAL, *(max(n, 1) for sizes in groups for n in as_ints(sizes, "PerGroup")))
+
+
+def masks_of(
+    parameters: Mapping[str, Granularity], rank: int
+) -> tuple[tuple[str, int, Shape], ...]:
+    return tuple(
+        (name, mask_of(g, rank), (g.rows, g.columns) if isinstance(g, PerGroup) else ())
+        for name, g in parameters.items()
+    )
 
 
 def spec_for(
@@ -37,12 +47,8 @@ def spec_for(
         shape = [1 if size == 1 else usual for size, usual in zip(sizes, typical)]
         # Where a CPU has no fp8 kernel, the values are widened.
         dense.append((name, MemoryDesc(shape, F32 if desc.dtype in FP8 else desc.dtype)._desc))
-    masks = tuple(
-        (name, mask_of(g, rank), (g.rows, g.columns) if isinstance(g, PerGroup) else ())
-        for name, g in parameters.items()
-    )
     links = tuple(link for link, _ in attr.post_ops)
-    return Spec(kind, tuple(dense), settings, links, masks, attr.fpmath)
+    return Spec(kind, tuple(dense), settings, links, masks_of(parameters, rank), attr.fpmath)
 
 
 def require_kernel(name: str, spec: Spec) -> None:

@@ -4,6 +4,8 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -13,16 +15,26 @@ from .._core.arrays import Array, as_array, as_output
 from .._core.dtypes import F32, FLOATS, native
 from .._core.errors import FallbackWarning, InvalidArgumentsError, InvalidTypeError
 from .._ffi.programs import run_three
-from .._lowering.aliasing import check_writable, lower_safely, relation
+from .._lowering.aliasing import (
+    OVERLAPS,
+    check_writable,
+    in_place,
+    relation,
+    staged,
+    staged_in_tiles,
+)
 from .._lowering.copy.casting import cast
 from .._plan.buffers import allocator
 from .._plan.builder import Builder
-from .._plan.routines import LISTENERS, ROUTINES, Routine, remember
+from .._plan.cache import ENTRIES, remember
+from .._plan.machine import TILE
+from .._plan.reports import LISTENERS
+from .._plan.routines import Routine
 from .._plan.views import View
-from .operations import Operation, Result
+from .operation import Operation, Result
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_cached = ROUTINES.get
+_LIBRARIES = tuple(os.path.dirname(p) + os.sep for p in (os.path.dirname(__file__), np.__file__))
+_cached = ENTRIES.get
 
 
 class Deferred:
@@ -46,23 +58,52 @@ class Call(Routine):
         dst = result.view(1) if out is None else _checked_out(op, out, result)
         self.new_result = allocator(dst)
         self.warning, self.dtype = result.fallback, dst.dtype
+        super().__init__(partial(_lower_safely, op, result, dst, views, relations))
 
-        # A narrow dtype that was asked for must round the values, even on their way to a wider out.
-        is_asked = getattr(op, "dtype", None) is not None
-        stores_any_float = result.dtype == F32 or (result.dtype in FLOATS and not is_asked)
 
-        def lower(b: Builder, dst: View, views: Sequence[View]) -> None:
-            if dst.dtype != result.dtype and not (dst.dtype in FLOATS and stores_any_float):
-                staged = b.temp(dst.shape, result.dtype)
-                lower(b, staged, views)
-                b.numpy(cast, [dst, staged], "cast", "out has another dtype than the result")
-            elif result.fallback:
-                op.by_numpy(b, dst, views, "oneDNN has no exact kernel for this dtype")
-            else:
-                op.lower(b, dst, views)
+def _lower_safely(
+    op: Operation,
+    result: Result,
+    out: View,
+    given: list[View],
+    relations: Sequence[int],
+    b: Builder,
+) -> None:
+    """Write to the output directly, unless that would spoil an input that is still needed."""
+    lower = (
+        partial(_lower, op, result) if out.dtype != result.dtype or result.fallback else op.lower
+    )
+    dst, views = op.interpret(out, given)
+    shared = [index for index, related in enumerate(relations) if related]
+    if not shared:
+        lower(b, dst, views)
+        return
+    if OVERLAPS in relations or not all(views[index].is_laid_out_as(dst) for index in shared):
+        staged(lower, b, dst, *views)
+        return
+    aliased = [dst if index in shared else view for index, view in enumerate(views)]
+    if shared[0] >= op.first_reusable and in_place(b, lower, dst, aliased):
+        return
+    cuts = {axis: axes for axis in range(out.ndim) if (axes := op.follows(axis, out, given))}
+    cuts = {axis: axes for axis, axes in cuts.items() if all(axes[i] == axis for i in shared)}
+    cost = op.cost(out, given)
+    if cuts and dst.size > 2 * TILE and not cost.weight_bytes:
+        staged_in_tiles(b, lower, dst, views, cuts, cost)
+    else:
+        staged(lower, b, dst, *views)
 
-        safety = (relations, op.first_reusable, op.separable(dst.ndim))
-        super().__init__(lambda b: lower_safely(b, lower, dst, views, *safety))
+
+def _lower(op: Operation, result: Result, b: Builder, dst: View, views: Sequence[View]) -> None:
+    """Lower a call that NumPy computes, or whose `out` has another dtype than its result."""
+    # A narrow dtype that was asked for must round the values, even on their way to a wider out.
+    stores_any_float = result.dtype == F32 or (result.dtype in FLOATS and op.dtype is None)
+    if dst.dtype != result.dtype and not (dst.dtype in FLOATS and stores_any_float):
+        _lower(op, result, b, exact := b.temp(dst.shape, result.dtype), views)
+        b.numpy(cast, [dst, exact], "cast", "out has another dtype than the result")
+    elif result.fallback:
+        op.by_numpy(b, dst, views, "oneDNN has no exact kernel for this dtype")
+    else:
+        op.lower(b, dst, views)
 
 
 def _checked_out(op: Operation, out: View, result: Result) -> View:
@@ -77,12 +118,17 @@ def _checked_out(op: Operation, out: View, result: Result) -> View:
     return out
 
 
-def warn(message: str) -> None:
-    """A FallbackWarning, at the first caller outside this package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+def users_frame() -> tuple[FrameType, int]:
+    """The nearest caller outside this package and NumPy, and how many frames up it is."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, FallbackWarning, stacklevel=level)
+    return frame, level
+
+
+def warn(message: str) -> None:
+    """Give a FallbackWarning at the user's line."""
+    warnings.warn(message, FallbackWarning, stacklevel=users_frame()[1])
 
 
 def as_operand(value: Any, name: str, numbers: bool = True) -> Any:
@@ -133,25 +179,25 @@ def _apply_to_foreign(op: Operation, operands: Sequence[Any], out: Any) -> Array
     return apply(op, arrays, out)
 
 
-def single(op: Operation, x: Any, out: Any) -> Array:
+def apply_unary(op: Operation, x: Any, out: Any) -> Array:
     """`apply` to one operand. Cached calls take the fewest steps that Python allows."""
     if type(x) is ndarray and out is None:
         call = _cached((op, x.shape, x.strides, x.dtype, x.flags.aligned))
         if call is not None and not call.warning:
             call.hits += 1
             result = call.new_result()
-            if not call.small or LISTENERS:
+            if not call.stack_program or LISTENERS:
                 call.run((result, x))
-            elif status := run_three(call.small, id(result), id(x), id(x)):
-                call.recover(status, (result, x))
+            elif status := run_three(call.stack_program, id(result), id(x), id(x)):
+                call.resume(status, (result, x))
             return result
     elif isinstance(x, Deferred):
         return x.record(op, (x,), out)
     return apply(op, (x,), out)
 
 
-def pair(op: Operation, a: Array, b: Array) -> Array:
-    """As `single`, for two exact ndarrays and no `out`."""
+def apply_binary(op: Operation, a: Array, b: Array) -> Array:
+    """As `apply_unary`, for two exact ndarrays and no `out`."""
     call = _cached(
         (
             op,
@@ -169,8 +215,8 @@ def pair(op: Operation, a: Array, b: Array) -> Array:
         return apply(op, (a, b))
     call.hits += 1
     result = call.new_result()
-    if not call.small or LISTENERS:
+    if not call.stack_program or LISTENERS:
         call.run((result, a, b))
-    elif status := run_three(call.small, id(result), id(a), id(b)):
-        call.recover(status, (result, a, b))
+    elif status := run_three(call.stack_program, id(result), id(a), id(b)):
+        call.resume(status, (result, a, b))
     return result

@@ -1,21 +1,102 @@
 """The unary and binary functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
 
+import numpy as np
 from numpy import ndarray
 
 from .. import post
+from .._core import formulas
 from .._core.algorithms import Link
-from .._core.arrays import Array
-from .._core.dtypes import FLOATS
+from .._core.arrays import Array, Shape
+from .._core.dtypes import BOOL, FLOATS, U8, DType, float_result
+from .._core.errors import InvalidArgumentsError
+from .._core.naming import named
+from .._core.post_ops import PostOp
 from .._core.scalars import is_python_scalar, scalar_beside, within_range
-from .._plan.buffers import frozen
-from .dispatch import apply, as_operand, pair, single
-from .operations import Elementwise
+from .._ffi.floats import callers_flags_kept
+from .._lowering.elementwise.lowering import elementwise
+from .._plan.buffers import sealed
+from .._plan.builder import Builder
+from .._plan.views import View, broadcast_shapes
+from .dispatch import apply, apply_binary, apply_unary, as_operand
+from .operation import Operation, Result
+
+
+def shared_order(views: Sequence[View], shape: Shape) -> Shape | None:
+    """The order in memory that NumPy gives the axes of an elementwise result."""
+    if 0 in shape or len(shape) > 32 or all(view.unbroadcast().is_dense for view in views):
+        return None
+    corners = [view.laid_out([min(n, 2) for n in view.shape], view.strides) for view in views]
+    flags = [["readonly"]] * len(views) + [["writeonly", "allocate"]]
+    operands = [*(corner._replace(dtype=U8).phantom() for corner in corners), None]
+    return View.of(np.nditer(operands, op_flags=flags).operands[-1], 0).order  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Broadcasting(Operation):
+    """An operation that makes each element from the same place of its operands."""
+
+    takes_epilogue = True
+
+    @property
+    def first_reusable(self) -> int:
+        return 0
+
+    def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
+        return [view.aligned_axis(axis, dst) for view in views]
+
+    def shape(self, views: Sequence[View]) -> Shape:
+        shape = broadcast_shapes(*(view.shape for view in views))
+        if shape is None:
+            given = " and ".join(f"{n} of shape {v.shape}" for n, v in zip(self.operands, views))
+            raise InvalidArgumentsError(f"{self.name}: {given} do not broadcast together")
+        return shape
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Broadcasting):
+    """The links on the first operand. With a `dtype`, they run in float32 whatever that is."""
+
+    def result(self, views: Sequence[View]) -> Result:
+        shape = self.shape(views)
+        order = shared_order(views, shape)
+        if self.dtype is not None:
+            return Result(shape, self.dtype, order)
+        if (dtype := float_result(*(view.dtype for view in views))) is not None:
+            return Result(shape, BOOL if self.links[-1].row.compares else dtype, order)
+        sample = self.attempt(self.formula, *(np.ones(1, view.dtype) for view in views))
+        return Result(shape, sample.dtype, order, self.fallback(views, len(views)))
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        dst = dst._replace(dtype=U8) if dst.dtype == BOOL else dst
+        elementwise(b, dst, views[0], self.epilogue(views))
+
+    def formula(self, *arrays: Array) -> Array:
+        return formulas.chain(self.links, *arrays)
+
+    def takes_blocked(self, index: int | None) -> bool:
+        return not self.links  # a copy
+
+    def as_epilogue(self, index: int) -> tuple[Link, ...] | None:
+        if index == 1 and self.links[0].row.operands and self.links[0].name != "sum":
+            return self.links[0].swap(), *self.links[1:]
+        return self.links if index == 0 else None
+
+    def with_epilogue(
+        self, links: Sequence[Link], operands: Sequence[str], dtype: DType
+    ) -> Operation | None:
+        return self._extended(links, operands, dtype)
+
 
 BINARY_OPERATIONS: dict[str, Elementwise] = {}
+
+
+_UNARY_DOC = "Takes any array. The result, in `out` if given, has its shape and float dtype."
+_BINARY_DOC = "Takes arrays or scalars that broadcast together. The result goes to `out` if given."
 
 
 class Unary(Protocol):
@@ -29,28 +110,28 @@ class Binary(Protocol):
 @lru_cache(256)
 def _operation(name: str, *links: Link) -> Elementwise:
     operands = ("a", "b") if any(link.row.operands for link in links) else ("x",)
-    return Elementwise(name, operands, links)
+    return Elementwise(name, operands, links=links)
 
 
-def _unary(maker: Callable[[], post.PostOp]) -> Unary:
+def _unary(maker: Callable[[], PostOp]) -> Unary:
     op = _operation(maker.__name__, maker().link)
 
     def function(x: Any, *, out: Any = None) -> Array:
-        return single(op, x, out)
+        return apply_unary(op, x, out)
 
-    return post.named_after(maker, function)
+    return named(function, maker.__name__, f"{maker.__doc__}\n\n{_UNARY_DOC}")
 
 
-def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
+def _binary(maker: Callable[[Any], PostOp]) -> Binary:
     link = maker(None).link
     op = BINARY_OPERATIONS[maker.__name__] = _operation(maker.__name__, link)
 
     def function(a: Any, b: Any, *, out: Any = None) -> Array:
         if type(a) is ndarray and out is None:
             if type(b) is ndarray:
-                return pair(op, a, b)
+                return apply_binary(op, a, b)
             if type(b) in (float, int):
-                return pair(op, a, scalar(b, a.dtype, link.name))
+                return apply_binary(op, a, scalar(b, a.dtype, link.name))
         if is_python_scalar(b):
             a = as_operand(a, f"{op.name}: a")
             b = scalar(b, a.dtype, link.name)
@@ -59,15 +140,19 @@ def _binary(maker: Callable[[Any], post.PostOp]) -> Binary:
             a = scalar(a, b.dtype, link.name)
         return apply(op, (a, b), out)
 
-    return post.named_after(maker, function)
+    return named(function, maker.__name__, f"{maker.__doc__}\n\n{_BINARY_DOC}")
 
 
-@lru_cache(256, typed=True)
-def _remembered_scalar(value: Any, dtype: Any, algorithm: str) -> Array:
-    return frozen(scalar_beside(value, dtype, algorithm))
+def _scalar(value: Any, dtype: Any, algorithm: str) -> Array:
+    with callers_flags_kept(default_mode=True):
+        return sealed(scalar_beside(value, dtype, algorithm))
+
+
+_remembered_scalar = lru_cache(256, typed=True)(_scalar)
 
 
 def scalar(value: Any, dtype: Any, algorithm: str) -> Array:
+    """A Python scalar as the 0-d array that stands for it beside an array of this dtype."""
     # 0.0 and -0.0 are one key to a cache, and divide differently.
     return (_remembered_scalar if value else scalar_beside)(value, dtype, algorithm)
 
@@ -106,25 +191,25 @@ _power = _binary(post.power)
 
 def gelu(x: Any, approximate: str = "none", *, out: Any = None) -> Array:
     """x * Phi(x), or its tanh form if `approximate` is "tanh"."""
-    return single(_operation("gelu", post.gelu(approximate).link), x, out)
+    return apply_unary(_operation("gelu", post.gelu(approximate).link), x, out)
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01, *, out: Any = None) -> Array:
     """x where it is positive, else negative_slope * x."""
-    return single(_operation("leaky_relu", post.leaky_relu(negative_slope).link), x, out)
+    return apply_unary(_operation("leaky_relu", post.leaky_relu(negative_slope).link), x, out)
 
 
 def elu(x: Any, alpha: float = 1.0, *, out: Any = None) -> Array:
     """x where it is positive, else alpha * (exp(x) - 1)."""
-    return single(_operation("elu", post.elu(alpha).link), x, out)
+    return apply_unary(_operation("elu", post.elu(alpha).link), x, out)
 
 
 def softplus(x: Any, beta: float = 1.0, *, out: Any = None) -> Array:
     """log(1 + exp(beta * x)) / beta."""
-    return single(_operation("softplus", post.softplus(beta).link), x, out)
+    return apply_unary(_operation("softplus", post.softplus(beta).link), x, out)
 
 
-_CLIP = Elementwise("clip", ("x", "lo", "hi"), (Link("max"), Link("min")))
+_CLIP = Elementwise("clip", ("x", "lo", "hi"), links=(Link("max"), Link("min")))
 
 
 def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Any = None) -> Array:
@@ -147,5 +232,5 @@ def power(a: Any, b: Any, *, out: Any = None) -> Array:
             return apply(_operation("power", Link("square"), Link("mul")), (a, a), out)
         if a.dtype in FLOATS:
             links = [Link("square")] * 2 if b == 4 else [Link("pow", 1, b)]
-            return single(_operation("power", *links), a, out)
+            return apply_unary(_operation("power", *links), a, out)
     return _power(a, b, out=out)

@@ -11,8 +11,8 @@ from .._core.dtypes import BF16, F16, F32, S8
 from .._ffi import features
 from .._ffi.threads import get_num_threads
 from .._lowering.matmul.kernel import is_fast
-from .._plan.routines import LISTENERS
-from .._plan.steps import Plan
+from .._plan.plans import Plan
+from .._plan.reports import LISTENERS
 
 
 class Explanation(str):

@@ -10,10 +10,11 @@ from .._core.algorithms import BINARY, DEQUANTIZE, QUANTIZE, Link
 from .._core.arrays import Array, as_array, check_dtype
 from .._core.dtypes import BYTES, F32, FLOATS, S8, S32, DType, as_dtype, native
 from .._core.errors import InvalidArgumentsError
+from .._core.naming import public
+from .._core.post_ops import PostOp, checked
 from .._core.quantized import Quantized, checked_parameters
 from .._core.weights import FrozenWeights, frozen_form
-from ..post import PostOp, checked
-from .dispatch import apply, pair
+from .dispatch import apply, apply_binary
 from .elementwise import scalar
 from .movement import astype
 from .packing import PackLayout, layout_for
@@ -41,7 +42,7 @@ def _operation(
     if dtype is not None:
         check_dtype(dtype, "matmul: the result", numbers=True)
     links = (*[_BIAS] * biased, *links, *QUANTIZE * requantized)
-    return MatMul("matmul", tuple(names), before_a, before_b, pack, links, dtype)
+    return MatMul("matmul", tuple(names), before_a, before_b, pack, links=links, dtype=dtype)
 
 
 PLAIN_PRODUCT = _operation((), (), None, False, None, False)
@@ -70,7 +71,7 @@ def matmul(
         and bias is dtype is out is out_scale is out_zero_point is None
         and post_ops is _NONE
     ):
-        return pair(PLAIN_PRODUCT, a, b)
+        return apply_binary(PLAIN_PRODUCT, a, b)
     dtype = None if dtype is None else as_dtype(dtype)
     before_a: tuple[Link, ...] = ()
     before_b: tuple[Link, ...] = ()
@@ -157,10 +158,10 @@ class Packed(FrozenWeights):
         return matmul(x, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pack, (self.weights, self.dtype.name)
+        return public(pack), (self.weights, self.dtype.name)
 
     def __repr__(self) -> str:
-        blocked = self._layout.blocked
+        blocked = self._layout.slabs[0].blocked
         return f"<Packed {self.dtype} {self.shape} as {blocked.tag if blocked else 'ab'}>"
 
 

@@ -1,15 +1,51 @@
 """Transposes, layout changes and casts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from .._core.arguments import layout_axes
-from .._core.arrays import Array
-from .._core.dtypes import DType, as_dtype, is_number
+from .._core.arrays import Array, check_dtype
+from .._core.dtypes import FLOATS, INTEGERS, DType, as_dtype, is_number
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
-from .dispatch import as_operand, single
-from .operations import Copy
+from .._lowering.copy.casting import cast
+from .._lowering.copy.copying import copy, in_numpy_tiles
+from .._plan.builder import Builder
+from .._plan.views import View
+from .dispatch import apply_unary, as_operand
+from .elementwise import shared_order
+from .operation import Operation, Result
+
+
+@dataclass(frozen=True, eq=False)
+class Copy(Operation):
+    """A copy into a row-major array, or with `dtype` into that dtype, as ndarray.astype."""
+
+    takes_numbers = False
+    only_copies = True
+
+    def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
+        return [axis]
+
+    def result(self, views: Sequence[View]) -> Result:
+        (src,) = views
+        if self.dtype is None:
+            return Result(src.shape, src.dtype)
+        check_dtype(src.dtype, "astype: x", numbers=True)
+        return Result(src.shape, self.dtype, shared_order(views, src.shape))
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        (src,) = views
+        if dst.dtype == src.dtype or (dst.dtype in FLOATS and src.dtype in FLOATS + INTEGERS):
+            copy(b, dst, src)
+        elif dst.size:
+            why = "oneDNN lacks this dtype, or rounds and saturates where NumPy truncates and wraps"
+            in_numpy_tiles(b, cast, dst, src, why)
+
+    def reference(self, *arrays: Array) -> Array:
+        return arrays[0] if self.dtype is None else arrays[0].astype(self.dtype)
+
 
 COPY = Copy("transpose", ("x",))
 
@@ -23,7 +59,7 @@ def transpose(x: Any, axes: Sequence[int] | None = None, *, out: Any = None) -> 
         raise InvalidArgumentsError(
             f"transpose: axes {axes!r} for shape {x.shape}: {error}"
         ) from None
-    return single(COPY, view, out)
+    return apply_unary(COPY, view, out)
 
 
 def convert_layout(x: Any, source: str, target: str, *, out: Any = None) -> Array:
@@ -36,9 +72,9 @@ def convert_layout(x: Any, source: str, target: str, *, out: Any = None) -> Arra
 def _cast(dtype: DType) -> Copy:
     if not is_number(dtype):
         raise InvalidTypeError(f"astype: dtype {dtype} does not hold numbers")
-    return Copy("astype", ("x",), dtype)
+    return Copy("astype", ("x",), dtype=dtype)
 
 
 def astype(x: Any, dtype: Any, *, out: Any = None) -> Array:
     """A copy of x in another dtype, as ndarray.astype: a float truncates to an integer."""
-    return single(_cast(as_dtype(dtype)), x, out)
+    return apply_unary(_cast(as_dtype(dtype)), x, out)

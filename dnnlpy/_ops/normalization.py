@@ -1,12 +1,86 @@
 """Softmax and layer norm."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from .._core.arguments import as_int, as_tolerance
+import numpy as np
+
+from .._core import formulas
+from .._core.arguments import as_axis, as_int, as_tolerance
 from .._core.arrays import Array
-from .dispatch import apply, single
-from .operations import LayerNorm, Softmax
+from .._core.dtypes import float_result
+from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._lowering.reduce import normalizing
+from .._plan.builder import Builder
+from .._plan.views import View
+from .dispatch import apply, apply_unary
+from .operation import Operation, Result
+
+
+@dataclass(frozen=True, eq=False)
+class RowOperation(Operation):
+    """An operation on whole rows of its first operand. Every row shares the other operands."""
+
+    def row_axis(self, ndim: int) -> int:
+        return ndim - 1
+
+    def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
+        return [axis, *[None] * (len(views) - 1)] if axis < self.row_axis(dst.ndim) else None
+
+    def result(self, views: Sequence[View]) -> Result:
+        x = views[0]
+        if x.dtype.kind == "c":
+            raise InvalidTypeError(f"{self.name}: x is complex")
+        if (dtype := float_result(x.dtype)) is not None:
+            return Result(x.shape, dtype)
+        dtype = np.result_type(x.dtype, np.float64)
+        return Result(x.shape, dtype, fallback=self.fallback(views, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(RowOperation):
+    axis: int
+    log: bool
+
+    def row_axis(self, ndim: int) -> int:
+        return self.axis % max(ndim, 1)
+
+    def result(self, views: Sequence[View]) -> Result:
+        as_axis(self.axis, views[0].ndim or 1, f"{self.name}: axis")
+        return super().result(views)
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        dst, src = (view if view.ndim else view.expand_dims(0) for view in (dst, *views))
+        normalizing.softmax(b, dst, src, self.axis % src.ndim, self.log)
+
+    def formula(self, *arrays: Array) -> Array:
+        return formulas.softmax(formulas.as_floats(arrays[0]), self.axis, self.log)
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm(RowOperation):
+    eps: float
+
+    def result(self, views: Sequence[View]) -> Result:
+        if views[0].ndim == 0:
+            raise InvalidArgumentsError("layer_norm: x has no axis to normalize")
+        result = super().result(views)
+        for index, view in enumerate(views[1:], 1):
+            self.check_broadcast(index, view, views[0].shape[-1:])
+            self.check_real(index, view, result.dtype)
+        return result
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        given = dict(zip(self.operands, views))
+        normalizing.layer_norm(b, dst, views[0], given.get("scale"), given.get("shift"), self.eps)
+
+    def formula(self, *arrays: Array) -> Array:
+        given = dict(zip(self.operands, map(formulas.as_floats, arrays)))
+        return formulas.layer_norm(
+            given[self.operands[0]], given.get("scale"), given.get("shift"), self.eps
+        )
 
 
 @lru_cache(64, typed=True)
@@ -16,22 +90,22 @@ def _softmax(name: str, axis: int) -> Softmax:
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     """exp(x) over its sum along `axis`. A slice with a NaN or +inf, or only -inf, is all NaN."""
-    return single(_softmax("softmax", as_int(axis, "axis")), x, out)
+    return apply_unary(_softmax("softmax", as_int(axis, "axis")), x, out)
 
 
 def log_softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     """The logarithm of `softmax`, computed without underflow."""
-    return single(_softmax("log_softmax", as_int(axis, "axis")), x, out)
+    return apply_unary(_softmax("log_softmax", as_int(axis, "axis")), x, out)
 
 
-@lru_cache(64)
-def _layer_norm(scaled: bool, shifted: bool, eps: float) -> LayerNorm:
-    return LayerNorm("layer_norm", ("x", *["scale"] * scaled, *["shift"] * shifted), eps)
+_LAYER_NORM_OPERANDS = ((("x",), ("x", "shift")), (("x", "scale"), ("x", "scale", "shift")))
+layer_norm_of = lru_cache(64)(LayerNorm)
 
 
 def layer_norm(
     x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5, *, out: Any = None
 ) -> Array:
     """(x - mean) / sqrt(variance + eps) * scale + shift, over the last axis."""
-    op = _layer_norm(scale is not None, shift is not None, as_tolerance(eps, "layer_norm: eps"))
+    names = _LAYER_NORM_OPERANDS[scale is not None][shift is not None]
+    op = layer_norm_of("layer_norm", names, as_tolerance(eps, "layer_norm: eps"))
     return apply(op, [x, *[v for v in (scale, shift) if v is not None]], out)

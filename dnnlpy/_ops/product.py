@@ -1,5 +1,6 @@
 """The matmul operation: its shapes, its dtypes and its ways to the lowering."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,17 @@ import numpy as np
 from .._core import formulas
 from .._core.algorithms import FINITE_OR_NAN, Link, with_operands
 from .._core.arrays import Array, Shape, ceil_div
-from .._core.dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S8, S32, DType, float_result
+from .._core.dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S32, DType, float_result
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._lowering.matmul.compressed import Compression, compressed_matmul
 from .._lowering.matmul.lowering import matmul
-from .._lowering.matmul.packed import bfloat16_matmul, int8_matmul
+from .._lowering.matmul.packed import packed_matmul
 from .._lowering.matmul.product import Factor, Product
-from .._plan.builder import Builder, chunk_for
+from .._plan.builder import Builder
+from .._plan.machine import UNPACKED_READS, Cost, product_cost
+from .._plan.sharing import chunk_for
 from .._plan.views import View, broadcast_shapes
-from .operations import Operation, Result
+from .operation import Operation, Result
 from .packing import PackLayout
 
 _NUMPY_BLOCK = 1 << 20  # elements that NumPy may convert at a time
@@ -26,15 +30,14 @@ _NUMPY_BLOCK = 1 << 20  # elements that NumPy may convert at a time
 class MatMul(Operation):
     """The operands are a's parts, then b's, then those of the links."""
 
-    before_a: tuple[Link, ...]  # what turns quantized values into real ones
-    before_b: tuple[Link, ...]
-    pack: PackLayout | None
-    links: tuple[Link, ...]
-    dtype: DType | None
+    before_a: tuple[Link, ...] = ()  # what turns quantized values into real ones
+    before_b: tuple[Link, ...] = ()
+    pack: PackLayout | None = None
+    fpmath: str = "strict"
+    compression: Compression | None = None
+    saturates: bool = False  # whether an infinity may end as an integer dtype's largest value
 
-    @property
-    def first_reusable(self) -> int:
-        return len(self.operands) - sum(link.row.operands for link in self.links)
+    takes_epilogue = True
 
     def _split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], ...]:
         b, rest = 1 + len(self.before_a), self.first_reusable
@@ -42,16 +45,32 @@ class MatMul(Operation):
 
     def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
         left, right, _ = self._split(views)
-        if min(left[0].ndim, right[0].ndim) < 2 or axis == dst.ndim - 1:
+        if self.compression or left[0].ndim < 2 or (right[0].ndim > 1 and axis == dst.ndim - 1):
             return None
         axes = [view.aligned_axis(axis, dst) for view in views]
-        if axis == dst.ndim - 2:
+        if right[0].ndim == 1:  # the result lacks the last axis of a
+            axes[: len(left)] = [v.aligned_axis(axis, dst.expand_dims(-1)) for v in left]
+        if right[0].ndim == 1 or axis == dst.ndim - 2:
             axes[len(left) : self.first_reusable] = [None] * len(right)
         return axes
 
+    def cost(self, dst: View, views: Sequence[View]) -> Cost:
+        (a, *_), (b, *_), _ = self._split(views)
+        m, n = (a.shape[-2] if a.ndim > 1 else 1), (b.shape[-1] if b.ndim > 1 else 1)
+        count, shared = dst.size // max(m * n, 1), math.prod(b.shape[:-2]) == 1
+        sizes = (1, count * m, n) if shared else (count, m, n)
+        cost = product_cost(*sizes, a.shape[-1], b.dtype.itemsize)
+        copies = 1 if self.pack or b.blocked else UNPACKED_READS
+        return cost._replace(weight_bytes=cost.weight_bytes * copies * shared)
+
+    def takes_blocked(self, index: int | None) -> bool:
+        return index == 1 + len(self.before_a)
+
     def result(self, views: Sequence[View]) -> Result:
         (a, *_), (b, *_), rest = self._split(views)
-        shape = _product_shape(a.shape, b.shape)
+        shape = product_shape(
+            f"matmul: a has shape {a.shape} and b has shape {b.shape}", a.shape, b.shape
+        )
         natural = self._natural_dtype(a.dtype, b.dtype)
         if natural is not None and (self.dtype is None or self.dtype in FLOATS + INTEGERS):
             result = Result(shape, natural if self.dtype is None else self.dtype)
@@ -82,8 +101,8 @@ class MatMul(Operation):
         return S32 if a in BYTES and b in BYTES else float_result(a, b)
 
     def _links_into(self, dtype: DType, operands: Sequence[Any]) -> tuple[Link, ...]:
-        """An infinity must not saturate into an integer."""
-        may_be_infinite = any(x.dtype.kind not in "biu" for x in operands)
+        """The links, and for an integer result one more, so that an infinity does not saturate."""
+        may_be_infinite = not self.saturates and any(x.dtype.kind not in "biu" for x in operands)
         return (*self.links, *[FINITE_OR_NAN] * (dtype.kind in "iu" and may_be_infinite))
 
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
@@ -96,17 +115,17 @@ class MatMul(Operation):
         if left[0].ndim == 1:
             left = [view.broadcast_to(left[0].shape).expand_dims(0) for view in left]
             dst, *rest = (view.expand_dims(-2) for view in (dst, *rest))
-        weights = right[0]._replace(blocked=self.pack.blocked) if self.pack else right[0]
         product = Product(
             dst,
             Factor(left[0], list(zip(self.before_a, left[1:]))),
-            Factor(weights, list(zip(self.before_b, right[1:]))),
+            Factor(right[0], list(zip(self.before_b, right[1:]))),
             list(with_operands(self._links_into(dst.dtype, views), rest)),
+            self.fpmath,
         )
-        if self.pack and self.pack.dtype == S8:
-            int8_matmul(b, product, *self.pack.column_views(right[0]))
-        elif self.pack and self.pack.dtype == BF16:
-            bfloat16_matmul(b, product)
+        if self.pack:
+            packed_matmul(b, product, self.pack.dtype, *self.pack.parts(right[0]))
+        elif self.compression:
+            compressed_matmul(b, product, self.compression)
         else:
             matmul(b, product)
 
@@ -125,13 +144,18 @@ class MatMul(Operation):
         return formulas.saturate(value, dtype) if rounds else value
 
     def reference(self, *arrays: Array) -> Array:
-        left, right, rest = self._split([formulas.as_floats(array) for array in arrays])
-        a = formulas.chain(self.before_a, *left)
+        left, right, rest = self._split(arrays)
+        a = _real(self.before_a, *left)
         if self.pack:
-            product = formulas.frozen_product(a, self.pack.load(self._split(arrays)[1][0]))
+            product = formulas.frozen_product(a, self.pack.load(right[0]))
         else:
-            product = a @ formulas.chain(self.before_b, *right)
-        return formulas.chain(self.links, np.asarray(product), *rest)
+            product = a @ _real(self.before_b, *right)
+        return formulas.chain(self.links, np.asarray(product), *map(formulas.as_floats, rest))
+
+
+def _real(before: Sequence[Link], values: Array, *parameters: Array) -> Array:
+    spread = (formulas.ungrouped(parameter, values.shape) for parameter in parameters)
+    return formulas.chain(before, formulas.as_floats(values), *spread)
 
 
 def _are_whole(links: Sequence[Link], operands: Sequence[Array]) -> bool:
@@ -139,13 +163,15 @@ def _are_whole(links: Sequence[Link], operands: Sequence[Array]) -> bool:
     return exact and all(operand.dtype.kind in "biu" for operand in operands)
 
 
-def _product_shape(a: Shape, b: Shape) -> Shape:
-    given = f"matmul: a has shape {a} and b has shape {b}"
+def product_shape(given: str, a: Shape, b: Shape) -> Shape:
+    """The shape of a @ b. An error starts with `given`, which names the two."""
     if not a or not b:
         raise InvalidArgumentsError(f"{given}, but a scalar is no matrix: use dn.multiply")
     k, columns = (b[0], ()) if len(b) == 1 else (b[-2], b[-1:])
     if a[-1] != k:
-        raise InvalidArgumentsError(f"{given}: K is {a[-1]} in one and {k} in the other")
+        raise InvalidArgumentsError(
+            f"{given}, so their K differs: K is {a[-1]} in one and {k} in the other"
+        )
     batch = broadcast_shapes(a[:-2], b[:-2])
     if batch is None:
         raise InvalidArgumentsError(f"{given}: the batch axes do not broadcast")

@@ -10,10 +10,14 @@ from .._core.dtypes import BYTES, F32
 from .._core.errors import InvalidTypeError
 from .._core.quantized import Quantized, along, quantization_of
 from .dispatch import apply
-from .operations import Elementwise
+from .elementwise import Elementwise
 
-_QUANTIZE = {t: Elementwise("quantize", ("x", "scale", "zero_point"), QUANTIZE, t) for t in BYTES}
-_DEQUANTIZE = Elementwise("dequantize", ("values", "zero_point", "scale"), DEQUANTIZE, F32)
+_QUANTIZE = {
+    t: Elementwise("quantize", ("x", "scale", "zero_point"), links=QUANTIZE, dtype=t) for t in BYTES
+}
+_DEQUANTIZE = Elementwise(
+    "dequantize", ("values", "zero_point", "scale"), links=DEQUANTIZE, dtype=F32
+)
 
 
 def quantize(

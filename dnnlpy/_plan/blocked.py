@@ -1,6 +1,7 @@
 """Blocked and 4-bit layouts, read and written with NumPy."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from .._core.arrays import Array, Shape, ceil_div
 from .._core.dtypes import NIBBLES, U8, DType
 from .._ffi.descs import Desc
 from .._ffi.programs import array_at
-from .views import dense_strides
+from .views import View, dense_strides
 
 
 def _parts(desc: Desc) -> list[tuple[Shape, Shape]]:
@@ -100,6 +101,11 @@ def read_blocked(address: int, desc: Desc) -> Array:
     split = array_at(address + desc.offset0 * dtype.itemsize, shape, strides, dtype)
     padded = split.reshape([math.prod(sizes) for sizes, _ in parts])
     return padded[tuple(map(slice, desc.shape))].copy()
+
+
+def read_view(view: View, bases: Sequence[int]) -> Array:
+    """The elements of any view: in place if it is plain, and else a copy."""
+    return read_blocked(view.address(bases), view.blocked) if view.blocked else view.resolve(bases)
 
 
 def write_blocked(address: int, desc: Desc, values: Array) -> None:

@@ -4,29 +4,24 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array, Shape, ceil_div
+from .._core.arrays import Array, Shape, round_up
 from .._core.dtypes import U8, DType
 from .._core.errors import OutOfMemoryError
 from .._ffi.library import LOCK
 from .._ffi.programs import address_of, data_of
+from . import machine
 from .views import View
 
 ALIGNMENT = 64
-_ALIGN_FROM = 32 << 10  # below this, aligning a result costs more than it gains
-# From this size malloc returns memory to the system, and page faults double an operation's time.
-_RECYCLE_FROM = 4 << 20
 _RECYCLE_UP_TO = 128 << 20
 _KEEP_ARENAS_UP_TO = 64 << 20
 
 _recent: list[Array] = []
 _idle_arenas: deque[tuple[int, int, Array]] = deque(maxlen=4)
-
-
-def round_up(count: int, multiple: int = ALIGNMENT) -> int:
-    return ceil_div(count, multiple) * multiple
 
 
 def _block(nbytes: int) -> Array:
@@ -36,13 +31,20 @@ def _block(nbytes: int) -> Array:
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
 
 
+def check_fits(nbytes: int) -> None:
+    """Raise now if so much memory cannot be had. It costs no page of it."""
+    _block(nbytes)
+
+
 def _recycled_block(nbytes: int) -> Array:
     """A recent block if every array on it has died, else a new one."""
     with LOCK:
         for index in range(len(_recent)):
             # Views refer to their block, so two references (the list's and this) mean none.
             unused = sys.getrefcount(_recent[index]) == 2
-            if unused and nbytes <= len(_recent[index]) - ALIGNMENT < 2 * nbytes:
+            # A dead result's user may have changed its `base`, which is this block.
+            usable = unused and _recent[index].flags.carray
+            if usable and nbytes <= _recent[index].nbytes - ALIGNMENT < 2 * nbytes:
                 return _recent[index]
         block = _block(nbytes)
         _recent[:] = [*_recent[-1:], block]
@@ -52,12 +54,12 @@ def _recycled_block(nbytes: int) -> Array:
 class Borrowed:
     """Presents the bytes under an array to NumPy, and keeps the array alive.
 
-    `frozen` promises that nothing will write to them again.
+    `sealed` promises that nothing will write to them again.
     """
 
-    def __init__(self, owner: Array, nbytes: int, frozen: bool = False) -> None:
-        self._owner, self.frozen = owner, frozen
-        data = (address_of(owner), frozen or not owner.flags.writeable)
+    def __init__(self, owner: Array, nbytes: int, sealed: bool = False) -> None:
+        self.base, self.sealed = owner, sealed
+        data = (address_of(owner), sealed or not owner.flags.writeable)
         self.__array_interface__ = {
             "version": 3,
             "shape": (nbytes,),
@@ -66,10 +68,23 @@ class Borrowed:
         }
 
 
-def frozen(array: Array) -> Array:
-    """A view that fusion need not copy, of an array that its caller will not write again."""
-    raw = np.asarray(Borrowed(array, array.nbytes, frozen=True))
+def sealed(array: Array) -> Array:
+    """A view that cannot change, of a gapless array that the caller will not write to again."""
+    raw = np.asarray(Borrowed(array, array.nbytes, sealed=True))
     return np.ndarray(array.shape, array.dtype, raw, strides=array.strides)
+
+
+def can_change(array: Array) -> bool:
+    """Whether anything might write to the array's memory.
+
+    A read-only flag proves nothing, as other views of the same memory may lack it.
+    """
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        if owner.flags.writeable:
+            return True
+        owner = owner.base
+    return not (type(owner) is bytes or (type(owner) is Borrowed and owner.sealed))
 
 
 def _aligned(
@@ -87,9 +102,9 @@ def allocate(nbytes: int) -> Array:
 def allocator(view: View) -> Callable[[], Array]:
     """The quickest way to make fresh arrays of a gapless layout."""
     nbytes = view.size * view.dtype.itemsize
-    if view.is_dense and nbytes < _ALIGN_FROM:
+    if view.is_dense and nbytes < machine.ALIGN_FROM:
         return partial(np.empty, view.shape, view.dtype)
-    new_block = _recycled_block if _RECYCLE_FROM <= nbytes <= _RECYCLE_UP_TO else _block
+    new_block = _recycled_block if machine.RECYCLE_FROM <= nbytes <= _RECYCLE_UP_TO else _block
     return partial(_aligned, new_block, nbytes, view.shape, view.dtype, view.strides)
 
 

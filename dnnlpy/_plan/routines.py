@@ -1,64 +1,47 @@
-"""Routines, which choose and run the plan for a call, and their cache."""
+"""Routines, which choose and run the plan for a call."""
 
-import threading
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from .._core.arrays import Array
-from .._ffi.kernels import clear_kernels
+from .._ffi.floats import callers_flags_kept
 from .._ffi.library import LOCK
-from .._ffi.programs import FLAGGED, address_of, raise_for, run_arrays
+from .._ffi.programs import address_of, run_arrays
 from .._ffi.threads import get_num_threads
-from .buffers import release_buffers, return_arena, take_arena
+from .buffers import return_arena, take_arena
 from .builder import Builder
-from .steps import Plan
+from .cache import Entry, cached
+from .plans import Plan
+from .reports import LISTENERS, report
 
-MAX_ENTRIES = 2048
-MAX_BYTES = 128 << 20
-
-# For each thread inside `explain`, the plans that it has run and notes on other work.
-LISTENERS: dict[int, list[Plan | str]] = {}
+Lowering = Callable[[Builder], None]
 
 
-def report(event: Plan | str) -> None:
-    LISTENERS.get(threading.get_ident(), []).append(event)
+class Routine(Entry):
+    """The plans of one kind of call: one for each thread count."""
 
+    def __init__(self, lower: Lowering, careful: bool = False) -> None:
+        super().__init__()
+        self._lower, self._careful = lower, careful
+        self._plans: dict[int, Plan] = {}
+        self._serial: Plan | None = None  # the plan, if threads make no difference to it
+        self.stack_program: Any = None  # its program, if that needs no arena and no Python
 
-class Routine:
-    """The plans of one call signature: one for each thread count, fast and careful."""
-
-    def __init__(self, lower: Callable[[Builder], None]) -> None:
-        self._lower = lower
-        self._plans: dict[tuple[int, bool], Plan] = {}
-        self._serial: Plan | None = None  # the fast plan, if threads make no difference to it
-        self.small: Any = None  # its program, if that is `on_stack`
-        self.nbytes = 0
-        self.hits = 0
-        self.cached = False
-
-    def plan(self, threads: int, careful: bool = False) -> Plan:
-        if self._serial and not careful:
-            return self._serial
-        plan = self._plans.get((threads, careful))
+    def plan(self, threads: int) -> Plan:
+        plan = self._serial or self._plans.get(threads)
         if plan is None:
-            with LOCK:
-                plan = self._plans.get((threads, careful)) or self._build(threads, careful)
+            with LOCK, callers_flags_kept(default_mode=True):
+                plan = self._plans.get(threads) or self._build(threads)
         return plan
 
-    def _build(self, threads: int, careful: bool) -> Plan:
-        builder = Builder(threads, careful)
-        self._lower(builder)
-        plan = builder.finish()
+    def _build(self, threads: int) -> Plan:
+        plan = make_plan(self._lower, threads, self._careful, recovers=True)
         plan.compile()
-        self._plans[threads, careful] = plan
-        if not plan.scales and not careful:
-            self._serial = plan
-            self.small = plan.on_stack
-        self.nbytes += plan.nbytes
-        if self.cached:
-            _totals.nbytes += plan.nbytes
-            _evict()
+        self._plans[threads] = plan
+        if not plan.depends_on_threads:
+            self._serial, self.stack_program = plan, plan.stack_program
+        self.grow(plan.nbytes, plan.kernels)
         return plan
 
     def run(self, arrays: Sequence[Array]) -> None:
@@ -66,117 +49,31 @@ class Routine:
         plan = self._serial or self.plan(get_num_threads())
         if LISTENERS:
             report(plan)
-        if status := _run(plan, arrays):
-            self.recover(status, arrays)
+        if plan.stack_program:
+            if status := run_arrays(plan.stack_program, 0, len(arrays), [*map(id, arrays)]):
+                self.resume(status, arrays)
+            return
+        arena = take_arena(plan.arena_bytes)
+        if status := run_arrays(plan.program.struct, arena[0], len(arrays), [*map(id, arrays)]):
+            plan.resume(status, [arena[0], *map(address_of, arrays)])
+        return_arena(arena)
 
-    def recover(self, status: int, arrays: Sequence[Array]) -> None:
-        if status == FLAGGED:
-            plan = self.plan(get_num_threads(), careful=True)
-            report("a special value raised a floating-point flag, so the careful plan runs:")
-            report(plan)
-            status = _run(plan, arrays)
-        raise_for(status)
+    def resume(self, status: int, arrays: Sequence[Array]) -> None:
+        """Finish a call whose `stack_program` stopped."""
+        self.plan(get_num_threads()).resume(status, [0, *map(address_of, arrays)])
 
 
-def _run(plan: Plan, arrays: Sequence[Array]) -> int:
-    if plan.on_stack:
-        return run_arrays(plan.on_stack, 0, len(arrays), [*map(id, arrays)])
+def make_plan(lower: Lowering, threads: int, careful: bool, recovers: bool) -> Plan:
+    """Run a lowering. A plan that `recovers` turns to the careful plan if a flag stops it."""
+    builder = Builder(threads, careful)
+    lower(builder)
+    return builder.finish(partial(_run_carefully, lower) if recovers and not careful else None)
+
+
+def _run_carefully(lower: Lowering, bases: list[int]) -> None:
+    plan = cached(lower, lambda: Routine(lower, careful=True)).plan(get_num_threads())
+    report("a special value raised a floating-point flag, so the careful plan runs:")
+    report(plan)
     arena = take_arena(plan.arena_bytes)
-    if plan.is_native:
-        status = run_arrays(plan.program.struct, arena[0], len(arrays), [*map(id, arrays)])
-    else:
-        status = plan.run([arena[0], *map(address_of, arrays)])
+    plan.run([arena[0], *bases[1:]])
     return_arena(arena)
-    return status
-
-
-R = TypeVar("R", bound=Routine)
-F = TypeVar("F", bound=Callable[..., Any])
-_memos: list[Any] = []
-
-
-def memoized(function: F, typed: bool = False) -> F:
-    """For the work of planning: bounded, and forgotten along with the plans."""
-    _memos.append(lru_cache(4096, typed)(function))
-    return _memos[-1]
-
-
-class _Totals:
-    hits = misses = nbytes = 0
-
-
-_totals = _Totals()
-# Hot paths read this directly, and count their own hits.
-ROUTINES: dict[Hashable, Any] = {}
-
-
-def remember(key: Hashable, routine: Routine) -> None:
-    with LOCK:
-        _totals.misses += 1
-        if key in ROUTINES:
-            _forget(key)
-        ROUTINES[key] = routine
-        routine.cached = True
-        _totals.nbytes += routine.nbytes
-        _evict()
-
-
-def cached(key: Hashable, make: Callable[[], R]) -> R:
-    """The routine for `key`, made if there is none."""
-    routine = ROUTINES.get(key)
-    if routine is None:
-        remember(key, routine := make())
-    else:
-        routine.hits += 1
-    return routine
-
-
-def _forget(key: Hashable) -> None:
-    routine = ROUTINES.pop(key)
-    routine.cached = False
-    _totals.nbytes -= routine.nbytes
-    _totals.hits += routine.hits
-
-
-def _evict() -> None:
-    """Oldest first, but a routine that has been used again gets a second turn."""
-    while len(ROUTINES) > MAX_ENTRIES or (_totals.nbytes > MAX_BYTES and len(ROUTINES) > 1):
-        key, routine = next(iter(ROUTINES.items()))
-        if routine.hits:
-            ROUTINES[key] = ROUTINES.pop(key)
-            _totals.hits += routine.hits
-            routine.hits = 0
-        else:
-            _forget(key)
-
-
-class CacheInfo(NamedTuple):
-    """The plan cache's counts since it was last cleared. `nbytes` is an estimate."""
-
-    hits: int
-    misses: int
-    entries: int
-    nbytes: int
-    max_entries: int
-    max_bytes: int
-
-
-def cache_info() -> CacheInfo:
-    """How the plan cache is doing."""
-    with LOCK:
-        hits = _totals.hits + sum(routine.hits for routine in ROUTINES.values())
-        return CacheInfo(
-            hits, _totals.misses, len(ROUTINES), _totals.nbytes, MAX_ENTRIES, MAX_BYTES
-        )
-
-
-def cache_clear() -> None:
-    """Drop every cached plan, kernel and idle buffer."""
-    with LOCK:
-        for key in list(ROUTINES):
-            _forget(key)
-        _totals.hits = _totals.misses = 0
-        for memo in _memos:
-            memo.cache_clear()
-        clear_kernels()
-        release_buffers()

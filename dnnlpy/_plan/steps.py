@@ -1,29 +1,60 @@
-"""The kinds of step, and the plan that runs a list of them."""
+"""The kinds of step."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._core.algorithms import Link
-from .._core.arrays import Array
 from .._ffi import programs
 from .._ffi.kernels import Kernel
 from .views import View
 
-_KERNEL_BYTES = 48 << 10  # about what a primitive's code and descriptors take
-_STEP_BYTES = 1 << 10
+if TYPE_CHECKING:
+    from .plans import Plan
 
 
 def _addresses(views: Sequence[View]) -> list[programs.Address]:
     return [(view.slot, view.offset) for view in views]
 
 
-class KernelStep(NamedTuple):
+class Step:
+    """A part of a plan. One that `is_native` runs in the shim, and any other in Python."""
+
+    is_native = False
+    watch = 0
+
+    @property
+    def bodies(self) -> Sequence["Plan"]:
+        return ()
+
+    @property
+    def kernels(self) -> dict[Kernel, None]:
+        return {kernel: None for body in self.bodies for kernel in body.kernels}
+
+    def native(self) -> programs.Step:
+        return programs.PYTHON_STEP
+
+    def finish(self, bases: list[int]) -> bool:
+        """Do in Python what the shim has left undone. False if this step cannot."""
+        return False
+
+    def describe(self) -> Iterator[str]:
+        raise NotImplementedError
+
+
+@dataclass
+class KernelStep(Step):
     kernel: Kernel
     views: tuple[View, ...]
     watch: int
+
+    is_native = True
+
+    @property
+    def kernels(self) -> dict[Kernel, None]:
+        return {self.kernel: None}
 
     def native(self) -> programs.Step:
         return programs.kernel_step(self.kernel, self.watch, _addresses(self.views))
@@ -41,7 +72,8 @@ class KernelStep(NamedTuple):
         yield f"{what}: {inputs} -> {named['dst']} on {self.kernel.impl}, {threads}{checked}"
 
 
-class Note(NamedTuple):
+@dataclass
+class Note(Step):
     """Says why the steps after it are as they are."""
 
     text: str
@@ -50,53 +82,68 @@ class Note(NamedTuple):
         yield f"({self.text})"
 
 
-class NumpyStep(NamedTuple):
+@dataclass
+class NumpyStep(Step):
     function: Callable[..., Any]
     views: tuple[View, ...]  # the destination first
     what: str
     why: str
 
-    def run(self, bases: list[int]) -> int:
-        with np.errstate(all="ignore"):
-            self.function(*[view.resolve(bases) for view in self.views])
-        return 0
+    def finish(self, bases: list[int]) -> bool:
+        self.function(*[view.resolve(bases) for view in self.views])
+        return True
 
     def describe(self) -> Iterator[str]:
         inputs = ", ".join(map(str, self.views[1:]))
         yield f"NumPy {self.what}: {inputs} -> {self.views[0]}; {self.why}"
 
 
-class LoopStep(NamedTuple):
+@dataclass
+class LoopStep(Step):
     """Runs a plan for each tile, with view i as its slot i. View 0 holds the lanes' arenas."""
 
-    bodies: Sequence["Plan"]
-    which: Array
-    shifts: Array
+    plans: Sequence["Plan"]  # one for each size of tile
+    loop: programs.Loop
     views: tuple[View, ...]
-    lanes: int
+
+    def __post_init__(self) -> None:
+        self.is_native = all(body.is_native for body in self.plans)
+
+    @property
+    def bodies(self) -> Sequence["Plan"]:
+        return self.plans
 
     def native(self) -> programs.Step:
         bodies = [body.program for body in self.bodies]
-        lane_bytes = max(body.arena_bytes for body in self.bodies)
-        addresses = _addresses(self.views)
-        return programs.loop_step(
-            bodies, self.which, self.shifts, self.lanes, lane_bytes, addresses
-        )
+        return programs.loop_step(bodies, self.loop, _addresses(self.views))
 
-    def run(self, bases: list[int]) -> int:
-        starts = [view.address(bases) for view in self.views]
-        for body, shifted in zip(self.which.tolist(), (self.shifts + starts).tolist()):
-            if status := self.bodies[body].run(shifted):
-                return status
-        return 0
+    def finish(self, bases: list[int]) -> bool:
+        loop, starts = self.loop, [view.address(bases) for view in self.views]
+        if not self.is_native:
+            return all(body.run(at) for body, at in self._tiles(range(loop.tiles), starts))
+        if not loop.marks:
+            return False
+        marks = self.views[0].resolve(bases)[loop.lanes * loop.lane_bytes :]
+        stopped = np.flatnonzero(marks).tolist()
+        return all(body.redo(at) for body, at in self._tiles(stopped, starts))
+
+    def _tiles(self, tiles: Sequence[int], starts: list[int]) -> Iterator[tuple["Plan", list[int]]]:
+        for tile in tiles:
+            body, bases = 0, starts
+            for count, edge, advances in self.loop.axes:
+                tile, index = divmod(tile, count)
+                body += edge * (index == count - 1)
+                bases = [base + index * advance for base, advance in zip(bases, advances)]
+            yield self.bodies[body], bases
 
     def describe(self) -> Iterator[str]:
-        threads = f" over {self.lanes} threads" if self.lanes > 1 else ""
-        yield f"for each of {len(self.which)} tiles{threads}:"
+        threads = f" over {self.loop.lanes} threads" if self.loop.lanes > 1 else ""
+        yield f"for each of {self.loop.tiles} tiles{threads}:"
         yield from (f"  {line}" for line in self.bodies[0].describe())
 
 
-class PlanStep(NamedTuple):
+@dataclass
+class PlanStep(Step):
     """Runs a finished plan, with operand i as its slot i. Operand 0 is its arena."""
 
     body: "Plan"
@@ -107,89 +154,15 @@ class PlanStep(NamedTuple):
     def bodies(self) -> tuple["Plan"]:
         return (self.body,)
 
+    def __post_init__(self) -> None:
+        self.is_native = self.body.is_native
+
     def native(self) -> programs.Step:
         return programs.program_step(self.body.program, self.operands)
 
-    def run(self, bases: list[int]) -> int:
-        return self.body.run([bases[slot] + offset for slot, offset in self.operands])
+    def finish(self, bases: list[int]) -> bool:
+        return self.body.redo([bases[slot] + offset for slot, offset in self.operands])
 
     def describe(self) -> Iterator[str]:
         yield f"{self.title}:"
         yield from (f"  {line}" for line in self.body.describe())
-
-
-Step = KernelStep | NumpyStep | LoopStep | PlanStep | Note
-
-
-def _bodies(step: Step) -> Sequence["Plan"]:
-    return step.bodies if isinstance(step, LoopStep | PlanStep) else ()
-
-
-def _needs_python(step: Step) -> bool:
-    return isinstance(step, NumpyStep) or not all(body.is_native for body in _bodies(step))
-
-
-class Plan:
-    """Steps in order. Neighbouring steps that need no Python run in one crossing into C."""
-
-    def __init__(
-        self, steps: Sequence[Step], arena_bytes: int, constants: Sequence[Array], scales: bool
-    ) -> None:
-        self.steps = steps
-        self.arena_bytes = arena_bytes
-        self.scales = scales  # whether more threads could change the plan
-        self.is_native = not any(map(_needs_python, steps))
-        self.on_stack: Any = None  # its program, if that runs in C alone and needs no arena
-        self.is_watched = False
-        self.kernels: dict[Kernel, None] = {}  # in the order of their first use
-        self.table_bytes = _STEP_BYTES * len(steps)
-        self._constants = constants
-        self._parts: list[Any] = []
-        seen = set()
-        for step in steps:
-            if isinstance(step, KernelStep):
-                self.kernels[step.kernel] = None
-                self.is_watched |= bool(step.watch)
-            elif isinstance(step, LoopStep):
-                self.table_bytes += step.shifts.nbytes + 2 * step.which.nbytes
-            for body in _bodies(step):
-                if body not in seen:
-                    seen.add(body)
-                    self.kernels |= body.kernels
-                    self.is_watched |= body.is_watched
-                    self.table_bytes += body.table_bytes
-
-    @property
-    def nbytes(self) -> int:
-        return self.table_bytes + _KERNEL_BYTES * len(self.kernels)
-
-    def compile(self) -> None:
-        """Generate the kernels and programs, which must precede `run`. Hold LOCK."""
-        if self._parts:
-            return
-        steps: list[Any] = [step for step in self.steps if not isinstance(step, Note)]
-        for step in steps:
-            for body in _bodies(step):
-                body.compile()
-        parts: list[Any] = []
-        for in_python, group in itertools.groupby(steps, _needs_python):
-            run = list(group)
-            parts += run if in_python else [programs.Program([step.native() for step in run])]
-        self._parts = parts or [programs.Program([])]
-        if self.is_native and self.arena_bytes <= programs.STACK_BYTES:
-            self.on_stack = self.program.struct
-
-    @property
-    def program(self) -> programs.Program:
-        """The whole of a native plan."""
-        return self._parts[0]
-
-    def run(self, bases: list[int]) -> int:
-        for part in self._parts:
-            if status := part.run(bases):
-                return status
-        return 0
-
-    def describe(self) -> Iterator[str]:
-        for step in self.steps:
-            yield from step.describe()

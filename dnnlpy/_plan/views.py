@@ -47,8 +47,10 @@ class View(NamedTuple):
         return cls(slot, 0, array.shape, array.strides, array.dtype, None, array.flags.aligned)
 
     @classmethod
-    def dense(cls, slot: int, shape: Shape, dtype: DType, offset: int = 0) -> "View":
-        return cls(slot, offset, shape, dense_strides(shape, dtype.itemsize), dtype)
+    def dense(
+        cls, slot: int, shape: Shape, dtype: DType, offset: int = 0, order: Shape | None = None
+    ) -> "View":
+        return cls(slot, offset, shape, dense_strides(shape, dtype.itemsize, order), dtype)
 
     @property
     def ndim(self) -> int:
@@ -140,19 +142,17 @@ class View(NamedTuple):
 
     def reshape(self, shape: Shape) -> "View | None":
         """The same elements in another shape, or None if that needs a copy."""
-        if shape == self.shape:
-            return self
         try:
-            reshaped = self.phantom().reshape(shape, copy=False)
+            return self.regroup(shape)
         except ValueError:
             return None
-        return self.laid_out(reshaped.shape, reshaped.strides)
 
     def regroup(self, shape: Shape) -> "View":
         """A reshape that cannot need a copy: it splits axes, or the view is dense."""
-        reshaped = self.reshape(shape)
-        assert reshaped is not None
-        return reshaped
+        if shape == self.shape:
+            return self
+        reshaped = self.phantom().reshape(shape, copy=False)
+        return self.laid_out(reshaped.shape, reshaped.strides)
 
     def phantom(self) -> Array:
         """An ndarray of this layout for NumPy's view arithmetic. It has no data: never read it."""

@@ -12,6 +12,8 @@ from .._core.arguments import layout_axes
 from .._core.arrays import Array, as_array
 from .._core.dtypes import BYTES, F32, S32, as_dtype, float_result
 from .._core.formulas import as_floats
+from .._core.naming import named
+from .._core.post_ops import PostOp, checked
 from .._core.quantized import Quantized, along, quantization_of
 from .._core.scalars import is_python_scalar, scalar_beside, within_range
 from .._core.weights import FrozenWeights, frozen_form
@@ -37,18 +39,18 @@ def _chain(links: Sequence[Link], values: Sequence[Any], out: Array | None) -> A
     return _finish(formulas.chain(links, *arrays), out)
 
 
-def _unary(maker: Callable[..., post.PostOp]) -> Callable[..., Array]:
+def _unary(maker: Callable[..., PostOp]) -> Callable[..., Array]:
     def function(x: Any, *args: Any, out: Array | None = None, **kwargs: Any) -> Array:
         return _chain([maker(*args, **kwargs).link], [x], out)
 
-    return post.named_after(maker, function)
+    return named(function, maker.__name__, maker.__doc__)
 
 
-def _binary(maker: Callable[[Any], post.PostOp]) -> Callable[..., Array]:
+def _binary(maker: Callable[[Any], PostOp]) -> Callable[..., Array]:
     def function(a: Any, b: Any, *, out: Array | None = None) -> Array:
         return _chain([maker(b).link], [a, b], out)
 
-    return post.named_after(maker, function)
+    return named(function, maker.__name__, maker.__doc__)
 
 
 abs = _unary(post.abs)
@@ -158,7 +160,7 @@ def matmul(
     a: Any,
     b: Any,
     bias: Any = None,
-    post_ops: Iterable[post.PostOp] = (),
+    post_ops: Iterable[PostOp] = (),
     dtype: Any = None,
     out: Array | None = None,
     *,
@@ -181,7 +183,7 @@ def matmul(
     else:
         with np.errstate(all="ignore"):
             value = _real(a) @ _real(b)
-    steps = [*[post.add(bias)] * (bias is not None), *post.checked(post_ops)]
+    steps = [*[post.add(bias)] * (bias is not None), *checked(post_ops)]
     for link, operand in steps:
         operand = out if link.name == "sum" else operand
         operand = None if operand is None else as_floats(as_array(operand, "operand"))

@@ -28,9 +28,7 @@ class _Primitive:
         values = as_floats(np.asarray(given[f"{name}_{what}"])).reshape(
             values_shape(table[name], shape)
         )
-        for axis, (count, size) in enumerate(zip(values.shape, shape)):
-            values = values.repeat(size // count if count else 0, axis)
-        return values
+        return formulas.ungrouped(values, shape)
 
     def _real(self, name: str, operand: Any, given: dict[str, Any]) -> Array:
         x = as_floats(np.asarray(operand))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dnnlpy as dn
-from dnnlpy._plan import routines
+from dnnlpy._plan import cache
 
 F32 = np.float32
 
@@ -98,9 +98,17 @@ def test_cache_info_counts_and_cache_clear_resets(randn):
     assert dn.cache_info()[:4] == (0, 0, 0, 0)
 
 
-@pytest.mark.parametrize("bound, value", [("MAX_ENTRIES", 8), ("MAX_BYTES", 1 << 19)])
-def test_the_cache_is_bounded_and_keeps_what_is_in_use(bound, value, monkeypatch):
-    monkeypatch.setattr(routines, bound, value)
+@pytest.fixture
+def default_limit_afterwards():
+    yield
+    dn.set_cache_limit(None)
+
+
+@pytest.mark.usefixtures("default_limit_afterwards")
+@pytest.mark.parametrize("entries, nbytes", [(8, None), (2048, 1 << 19)])
+def test_the_cache_is_bounded_and_keeps_what_is_in_use(entries, nbytes, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", entries)
+    dn.set_cache_limit(nbytes)
     dn.cache_clear()
     for size in range(1, 41):
         assert dn.relu(np.ones(size, F32)).sum() == size

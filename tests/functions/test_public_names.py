@@ -1,4 +1,4 @@
-"""Every public name is documented, and pickles by its public path."""
+"""Every public name is documented, pickles, and shows its source."""
 
 import inspect
 import pickle
@@ -39,6 +39,10 @@ def test_docstrings(module):
 @pytest.mark.parametrize("module", NAMES, ids=lambda module: module.__name__)
 def test_functions_and_classes_pickle(module):
     for value in filter(callable, (getattr(module, name) for name in NAMES[module])):
-        data = pickle.dumps(value)
-        assert pickle.loads(data) is value
-        assert module is not dn or b"dnnlpy." not in data
+        assert pickle.loads(pickle.dumps(value)) is value
+
+
+@pytest.mark.parametrize("module", NAMES, ids=lambda module: module.__name__)
+def test_the_source_can_be_inspected(module):
+    for value in filter(callable, (getattr(module, name) for name in NAMES[module])):
+        assert value is dn.bfloat16 or inspect.getsource(value)

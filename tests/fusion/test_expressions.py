@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -107,7 +108,9 @@ def test_expression(randn, expression):
 @pytest.mark.parametrize("expression", ["y * x + 1", "y / 3", "y > 2.5", "np.tanh(y)", "y @ x"])
 @pytest.mark.parametrize("dtype", ["f8", "f2", dn.bfloat16, ">f4", "c8", "i1", "u1", "i8", "?"])
 def test_other_dtypes(randn, dtype, expression):
-    check(expression, np.abs(randn(6, 6) * 4).astype(dtype))
+    warns = "@" in expression and dtype in ("f8", "c8")
+    with pytest.warns(dn.FallbackWarning, match=np.dtype(dtype).name) if warns else nullcontext():
+        check(expression, np.abs(randn(6, 6) * 4).astype(dtype))
 
 
 @pytest.mark.parametrize("expression", ["y + 1", "y.T", "dn.relu(y) @ x.T", "y.sum()", "x[...]"])

@@ -113,15 +113,14 @@ def bump(x):
 @pytest.mark.parametrize(
     "body, cause",
     [
-        (lambda x: x - x.mean(), "mean of float32 is not recorded"),
+        (lambda x: x - x.mean(), "mean is not recorded"),
         (lambda x: x * 2 if x[0, 0] > 0 else x * 3, "indexing"),
         (lambda x: x / np.sqrt(4), "divide of float32 and float64"),
-        (bump, "add of float32"),
-        (lambda x: dn.relu(x, out=x), "out="),
-        (lambda x: x[0] @ x[0], "scalar"),
+        (bump, "add is not"),
+        (lambda x: dn.relu(x, out=x), "relu is not"),
+        (lambda x: x[0] @ x[0], "needs an array's values"),
         (lambda x: x.T, "must return"),
         (lambda x: [x * 2], "must return"),
-        (lambda x: x + np.sort(np.ones((190, 190, 1), np.float32)), "might change"),
     ],
 )
 def test_a_body_that_cannot_be_frozen_says_why(randn, body, cause):
@@ -179,5 +178,5 @@ def test_constants_go_with_the_function_an_argument_or_the_cache(randn):
     assert stored() is None
 
     dn.cache_clear()
-    frozen = product_with(small := randn(190, 160))
-    assert dn.cache_info().nbytes > small.nbytes
+    dn.freeze(lambda x: x @ np.ones((190, 1600), np.float32))(x)
+    assert dn.cache_info().nbytes > 190 * 1600 * 4

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dnnlpy as dn
-from dnnlpy._ops.operations import Softmax
+from dnnlpy._ops.normalization import Softmax
 
 
 def explain(body, *args):

@@ -8,10 +8,12 @@ import dnnlpy as dn
 
 class PublicUnpickler(pickle.Unpickler):
     def find_class(self, module, name):
+        if (module, name) == ("pkgutil", "resolve_name"):
+            return lambda path: self.find_class(*path.split(":"))
         if module.startswith("dnnlpy"):
-            assert module in ("dnnlpy", "dnnlpy.post"), f"{module}.{name}"
+            assert module == "dnnlpy", f"{module}.{name}"
             assert not any(part.startswith("_") for part in name.split(".")), name
-            assert module == "dnnlpy.post" or name.split(".")[0] in dn.__all__, name
+            assert name.split(".")[0] in dn.__all__, name
         return super().find_class(module, name)
 
 

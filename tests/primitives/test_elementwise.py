@@ -116,7 +116,7 @@ def test_reorder_saturates_far_outside_the_range(source, dtype, tag):
         (lambda: Binary("relu", MD, MD), "unknown algorithm"),
         (lambda: Binary("add", MD, md(19)), "one rank"),
         (lambda: Binary("add", MD, md(5, 2)), "do not broadcast"),
-        (lambda: Binary("add", md(1, 19), md(1, 19), MD), "do not broadcast"),
+        (lambda: Binary("add", md(1, 19), md(1, 19), MD), r"dst must be \(1, 19\)"),
         (lambda: Binary("add", MD, MD, np.ones((5, 19))), "dst must be a MemoryDesc"),
         (lambda: Binary("add", MD, MD, condition=MD), "no condition"),
         (lambda: Reorder(MD, md(19, 5)), "shape"),

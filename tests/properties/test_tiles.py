@@ -7,7 +7,7 @@ import numpy as np
 from cases import F32, NOT_FINITE, check_close, property_test
 
 import dnnlpy as dn
-from dnnlpy._fusion import tiling
+from dnnlpy._plan import machine
 
 
 def attention(x):
@@ -78,6 +78,6 @@ def test_tiled_programs(case):
         return tuple(values[index] for index in wanted)
 
     scale = max(np.nan_to_num(np.abs(value), posinf=0).max() for value in values)
-    with mock.patch.object(tiling, "_TILE_BYTES", case.pick(16, 256, 2048)):
+    with mock.patch.object(machine, "FUSED_TILE_BYTES", case.pick(16, 256, 2048)):
         for actual, index in zip(dn.fuse(program)(values[0]), wanted):
             check_close(actual, values[index], atol=2e-5 * (1 + scale))

@@ -8,19 +8,21 @@ from ..._core.arrays import Array
 from ..._core.dtypes import BF16, BYTES, F16, F32, FLOATS, INTEGERS, S32, U8, DType, label
 from ..._core.errors import UnimplementedError
 from ..._ffi.descs import MAX_NDIMS
+from ..._ffi.floats import INVALID
 from ..._ffi.kernels import Kernel, Spec, fast_kernel
-from ..._ffi.programs import INVALID, address_of
+from ..._ffi.programs import address_of
+from ..._plan import machine
 from ..._plan.blocked import is_whole, read_blocked, write_blocked
-from ..._plan.builder import Builder, chunk_for
+from ..._plan.builder import Builder
+from ..._plan.loops import tiled
+from ..._plan.machine import Cost
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View, simplify
 from .casting import assign
 from .halves import narrowed, widen
 from .transposing import copy_chunk, through_blocks
 
-NUMPY_TILE = 1 << 17  # elements
 _UNROLL = 256
-_HALVES_TILE = 1 << 15
-_HALF_COST = 0.5  # nanoseconds
 
 
 def copy(b: Builder, dst: View, src: View) -> None:
@@ -35,12 +37,12 @@ def copy(b: Builder, dst: View, src: View) -> None:
         in_numpy_tiles(b, assign, dst, src, why)
         return
     if _lacks_halves(dst, src):
-        lanes = b.threads_for(dst.size * _HALF_COST)
-        b.tiled(dst.shape, chunk_for(dst.shape, _HALVES_TILE, lanes), [dst, src], _halves, lanes)
+        lanes = b.lanes_for(Cost(dst.size * machine.HALF_CONVERSION))
+        tiled(b, dst.shape, chunk_for(dst.shape, machine.TILE, lanes), [dst, src], _halves, lanes)
         return
     nbytes = dst.size * max(dst.dtype.itemsize, src.dtype.itemsize)
-    lanes = b.threads_for(nbytes / (80 if dst.is_dense and src.is_dense else 40))
-    b.tiled(dst.shape, copy_chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
+    lanes = b.lanes_for(Cost(nbytes=nbytes * (1 if dst.is_dense and src.is_dense else 2)))
+    tiled(b, dst.shape, copy_chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
 
 
 def _halves(b: Builder, dst: View, src: View) -> None:
@@ -61,8 +63,8 @@ def in_numpy_tiles(
 
     dst, src = simplify([dst, src])
     has_temporaries = src.dtype == F16 or (store is assign and dst.dtype.kind != "f")
-    elements = NUMPY_TILE if has_temporaries else dst.size
-    b.tiled(dst.shape, chunk_for(dst.shape, elements), [dst, src], body)
+    elements = machine.NUMPY_TILE if has_temporaries else dst.size
+    tiled(b, dst.shape, chunk_for(dst.shape, elements), [dst, src], body)
 
 
 def dense_copy(b: Builder, view: View, dtype: DType = F32) -> View:
@@ -85,8 +87,7 @@ def _copy_blocked(b: Builder, dst: View, src: View) -> None:
         copy(b, staged, src)
         copy(b, dst, staged)
         return
-    desc = dst.blocked or src.blocked
-    assert desc is not None
+    desc = (dst if dst.blocked else src).desc
 
     def move(dst_array: Array, src_array: Array) -> None:
         if dst.blocked:
@@ -100,7 +101,7 @@ def _copy_blocked(b: Builder, dst: View, src: View) -> None:
 def _reorder_as_given(b: Builder, dst: View, src: View) -> bool:
     if dst.dtype not in FLOATS + BYTES or not all(is_whole(v.desc) for v in (dst, src)):
         return False
-    threads = b.threads_for(dst.size / 8)
+    threads = b.team_for(Cost(nbytes=10 * dst.size))
     try:
         kernel = Kernel(Spec("reorder", (("src", src.desc), ("dst", dst.desc)), threads=threads))
     except UnimplementedError:
@@ -132,9 +133,9 @@ def _as_words(dst: View, src: View) -> list[View]:
     return simplify([view._replace(dtype=word) for view in words])
 
 
-def conversion_cost(view: View) -> float:
-    """The nanoseconds an element that it takes, beyond a pass, to go to or from float32."""
-    return _HALF_COST * _lacks_halves(View.dense(0, (1,), F32), view)
+def conversion_flops(view: View) -> float:
+    """What it costs for one element, beyond a pass, to go to or from float32."""
+    return machine.HALF_CONVERSION * _lacks_halves(View.dense(0, (1,), F32), view)
 
 
 def is_read_by_numpy(view: View) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.algorithms import Link
 from ..._core.dtypes import F16, S32
-from ..._ffi.programs import INVALID, OVERFLOW
+from ..._ffi.floats import INVALID, OVERFLOW
 from ..._plan.builder import Builder
 from ..._plan.views import View
 from ..chains import ADD, MUL, SUB, Chain, as_post_ops

@@ -3,20 +3,17 @@
 import math
 from collections.abc import Callable
 
-from ..._core.arrays import Shape, ceil_div
+from ..._core.arrays import Shape, ceil_div, round_up
 from ..._core.dtypes import F32
-from ..._plan.buffers import round_up
-from ..._plan.builder import Builder, chunk_for
+from ..._plan import machine
+from ..._plan.builder import Builder
+from ..._plan.machine import LONGEST_BAND, TRANSPOSE_BAND, optional
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View
 
 CopyTile = Callable[[Builder, View, View], None]
 
-_TILE_BYTES = 1 << 20
-_STREAM_BYTES = 16 << 20
-_EDGE_BYTES = 2048
 _BLOCK = 16
-_BAND = 64 << 10  # elements
-_LONGEST_BAND = 2048
 
 
 def _source_axis(dst: View, src: View) -> int | None:
@@ -35,23 +32,24 @@ def copy_chunk(dst: View, src: View, lanes: int) -> Shape:
     moving = [axis for axis in src.order if src.strides[axis]]
     has_long_runs = bool(shape) and src.strides[-1] == itemsize and shape[-1] * itemsize >= 128
     if moving == sorted(moving) or has_long_runs:
-        # After streaming through L2, each further call costs a microsecond or two of cache misses.
-        return chunk_for(shape, _STREAM_BYTES // itemsize, lanes)
+        return chunk_for(shape, machine.STREAM_BYTES // itemsize, lanes)
     chunk = [1] * len(shape)
     if (axis := _source_axis(dst, src)) is not None:
         size = shape[axis] * shape[-1]
         ways = lanes if size == dst.size else 1
         # In a small matrix, threads that split the columns would share too many cache lines.
-        by_rows, by_columns = (ways, 1) if size < 4 * _BAND else (1, ways)
-        rows = shape[axis] if shape[axis] <= 2 * _LONGEST_BAND else _LONGEST_BAND
+        by_rows, by_columns = (ways, 1) if size < 4 * TRANSPOSE_BAND else (1, ways)
+        rows = shape[axis] if shape[axis] <= 2 * LONGEST_BAND else LONGEST_BAND
         (chunk[axis],) = chunk_for((shape[axis],), rows, by_rows)
-        band = _BAND if size < 32 * _BAND else 4 * _BAND
+        band = TRANSPOSE_BAND if size < 32 * TRANSPOSE_BAND else 4 * TRANSPOSE_BAND
         (columns,) = chunk_for(shape[-1:], max(band // chunk[axis], 4 * _BLOCK), by_columns)
         chunk[-1] = min(round_up(columns, _BLOCK), shape[-1])
         return tuple(chunk)
     # Enough tiles that an odd one out does not leave a thread waiting for long.
     room = min(
-        _TILE_BYTES // itemsize, max(dst.size // (8 * lanes), _BAND // 2), ceil_div(dst.size, lanes)
+        machine.TRANSPOSE_TILE_BYTES // itemsize,
+        max(dst.size // (8 * lanes), TRANSPOSE_BAND // 2),
+        ceil_div(dst.size, lanes),
     )
 
     def grow(axes: list[int], run: int) -> None:
@@ -63,13 +61,14 @@ def copy_chunk(dst: View, src: View, lanes: int) -> Shape:
             chunk[axis] = max(chunk[axis], min(shape[axis], even))
             run //= shape[axis]
 
-    grow(moving, _EDGE_BYTES // itemsize)
+    grow(moving, machine.TRANSPOSE_EDGE_BYTES // itemsize)
     grow(list(range(len(shape))), room)
     return tuple(chunk)
 
 
+@optional
 def through_blocks(b: Builder, dst: View, src: View, copy_tile: CopyTile) -> bool:
-    """oneDNN transposes one element at a time, except into blocks of 16. So go by way of those."""
+    """Transpose by way of blocks of 16. Into any other layout, oneDNN moves single elements."""
     if dst.ndim != 2 or dst.dtype != F32 or _source_axis(dst, src) is None:
         return False
     # The blocks run along a long axis, of a side that is dense.

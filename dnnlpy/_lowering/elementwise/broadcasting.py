@@ -6,17 +6,17 @@ from functools import partial
 import numpy as np
 
 from ..._core.algorithms import Link
-from ..._core.arrays import ceil_div
+from ..._core.arrays import ceil_div, round_up
 from ..._core.dtypes import F32
-from ..._plan.buffers import round_up
+from ..._plan import machine
 from ..._plan.builder import Builder
+from ..._plan.loops import tiled
+from ..._plan.machine import LARGEST_EXPANSION, LONG_ROW, SHORT_ROW, Cost, optional
+from ..._plan.sharing import is_even
 from ..._plan.views import View, simplify
 from ..chains import ADD, MUL, SUB, Chain, Lower, operands_of, rebind
 from ..copy.copying import copy, dense_copy
 
-_SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
-_LONG_ROW = 2048
-_LARGEST_EXPANSION = 256 << 10
 # In an outer product, what multiplies the row and the column. A plain product needs no such terms.
 _OUTER = {MUL: (), ADD: (1, 1), SUB: (1, -1), SUB.swap(): (-1, 1)}
 _SAME = Link("pow", 1, 1)
@@ -44,10 +44,11 @@ def fullest_first(src: View, chain: Chain) -> tuple[View, Chain]:
     return src, rewritten
 
 
+@optional
 def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
-    """A matmul only writes. A row plus a column is the exact product [column, 1] @ [1; row]."""
+    """Compute row + column as the exact product [column, 1] @ [1; row], which mostly writes."""
     link, column = chain[0]
-    is_large_matrix = dst.ndim == 2 and dst.size >= 1 << 16
+    is_large_matrix = dst.ndim == 2 and dst.size >= machine.SMALLEST_OUTER_PRODUCT
     if len(chain) > 1 or link not in _OUTER or column is None or not is_large_matrix:
         return False
     rows, columns = dst.shape
@@ -66,16 +67,23 @@ def as_outer_product(b: Builder, dst: View, row: View, chain: Chain) -> bool:
         b.sure_kernel("matmul", dict(zip(("src", "weights", "dst"), views)), skip="brg")
 
     # Left to itself, gemm may give threads neighbouring columns, and takes half as long again.
-    lanes = b.threads_for(dst.size / 20)
+    lanes = b.lanes_for(Cost(dst.size * machine.SIMPLE))
     views = [dense_copy(b, factors[0].mT), factors[1], dst]
-    b.tiled(
-        (rows,), (ceil_div(rows, lanes),), views, band, lanes, [(0, None), (None, None), (0, None)]
+    tiled(
+        b,
+        (rows,),
+        (ceil_div(rows, lanes),),
+        views,
+        band,
+        lanes,
+        [(0, None), (None, None), (0, None)],
     )
     return True
 
 
+@optional
 def _with_a_row_each(b: Builder, dst: View, src: View, chain: Chain) -> bool:
-    """One call for a batch of matrices that have a row each."""
+    """Combine each matrix of a batch with its own row, in one kernel call."""
     (link, rows), *rest = chain
     if rest or link not in (ADD, SUB, MUL) or rows is None or dst.ndim != 3 or b.threads > 1:
         return False
@@ -85,12 +93,13 @@ def _with_a_row_each(b: Builder, dst: View, src: View, chain: Chain) -> bool:
     return suits and b.try_kernel("binary", views, link.name)
 
 
+@optional
 def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lower) -> bool:
     """Expand small operands over the inner axes, so that those axes merge into long rows."""
     # Where the first input broadcasts too, it becomes one whole tile that serves them all.
     spread = _repeats(src) > 1
-    length = min(max(dst.size // 32, _LONG_ROW), _LARGEST_EXPANSION // 2) if spread else _LONG_ROW
-    if dst.ndim < 2 or dst.size < 8 * length or not (spread or dst.shape[-1] < _SHORT_ROW):
+    length = min(max(dst.size // 32, LONG_ROW), LARGEST_EXPANSION // 2) if spread else LONG_ROW
+    if dst.ndim < 2 or dst.size < 8 * length or not (spread or dst.shape[-1] < SHORT_ROW):
         return False
     axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= length)
     size = dst.shape[axis]
@@ -106,7 +115,7 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
     def expanded(view: View) -> View | None:
         inner = view.strides[axis + 1 :]
         shape = (*view.unbroadcast().shape[: axis + 1], *view.shape[axis + 1 :])
-        wanted = any(inner) and math.prod(shape) <= min(view.size // 4, _LARGEST_EXPANSION)
+        wanted = any(inner) and math.prod(shape) <= min(view.size // 4, LARGEST_EXPANSION)
         return view.laid_out(shape, view.strides) if wanted else None
 
     def prepared(b: Builder, view: View) -> View:
@@ -129,10 +138,10 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
     if not any(map(expanded, inputs)):
         return False
     # Each thread expands what it will read, if they can share the first axis evenly enough.
-    count, lanes = main.shape[0], b.threads_for(dst.size / 20)
+    count, lanes = main.shape[0], b.lanes_for(Cost(dst.size * machine.SIMPLE))
     share = ceil_div(count, lanes)
-    chunk = (share if share * lanes <= 1.2 * count else count, *main.shape[1:])
-    b.tiled(main.shape, chunk, [main, *inputs], part, lanes)
+    chunk = (share if is_even((count,), (share,), lanes) else count, *main.shape[1:])
+    tiled(b, main.shape, chunk, [main, *inputs], part, lanes)
     if whole < size:
         rest = partial(View.narrow, axis=axis, start=whole, count=size - whole)
         last, first, *operands = simplify([*map(rest, (dst, src, *operands_of(chain)))])

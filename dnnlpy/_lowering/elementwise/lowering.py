@@ -6,26 +6,25 @@ So the work is cut into tiles of that form, and what does not fit is gathered wh
 
 import math
 
-from ..._core.algorithms import Link
 from ..._core.dtypes import F32, S32
-from ..._plan.builder import Builder, chunk_for
+from ..._plan.builder import Builder
+from ..._plan.loops import tiled
+from ..._plan.machine import LONE_KERNEL_TILE, NUMPY_TILE, TILE, Cost
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View, simplify
 from ..chains import (
     Chain,
     can_be_post_op,
+    flops_of,
     has_kernel,
     operands_of,
     raises_false_alarms,
     rebind,
 )
-from ..copy.copying import NUMPY_TILE, conversion_cost, copy, is_read_by_numpy
+from ..copy.copying import conversion_flops, copy, is_read_by_numpy
 from .broadcasting import as_outer_product, fullest_first, with_longer_rows
 from .composed import COMPOSED
 from .tiles import form_of, is_short_column, lower_tile
-
-TILE = 32 << 10  # elements; a few float32 tiles fit in L2
-WHOLE = 16 << 20  # for a single kernel, which has no intermediate to keep in cache
-_MAX = Link("max", trusted=True)
 
 
 def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
@@ -35,9 +34,6 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
     if not chain:
         copy(b, dst, src)
         return
-    if dst.aliases(src) and [link for link, _ in chain] == [Link("relu")] and not b.careful:
-        # A watched kernel cannot run in place. With a NaN, max gives its second operand.
-        chain = [(_MAX, b.constant(0)), (_MAX, src)]
     dst, src, *operands = simplify([dst, src, *operands_of(chain)])
     chain = rebind(chain, operands)
     if dst.dtype != S32:
@@ -49,9 +45,8 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
 
 def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     views = [dst, src, *operands_of(chain)]
-    cost = sum(0.05 if link.row.ieee or link.name == "relu" else 0.15 for link, _ in chain)
-    converting = sum(view.unbroadcast().size * conversion_cost(view) for view in views)
-    lanes = b.threads_for(dst.size * cost + converting)
+    converting = sum(view.unbroadcast().size * conversion_flops(view) for view in views)
+    lanes = b.lanes_for(Cost(dst.size * flops_of(link for link, _ in chain) + converting))
     block = math.prod(dst.shape[-2:])
     first_tile = (
         [v.laid_out(v.shape[-2:], v.strides[-2:]) for v in views] if block >= 2048 else views
@@ -69,11 +64,11 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     )
     by_numpy = any(not has_kernel(link) and link.name not in COMPOSED for link, _ in chain)
     by_numpy = by_numpy or b.careful or any(map(is_read_by_numpy, views))
-    elements = WHOLE if one_kernel else NUMPY_TILE if by_numpy else TILE
+    elements = LONE_KERNEL_TILE if one_kernel else NUMPY_TILE if by_numpy else TILE
     # A tile of one matrix keeps each operand in a form that needs no gathering.
     chunk = chunk_for(dst.shape, min(elements, block) if block >= 2048 else elements, lanes)
 
     def body(b: Builder, dst: View, src: View, *operands: View) -> None:
         lower_tile(b, dst, src, rebind(chain, operands))
 
-    b.tiled(dst.shape, chunk, views, body, lanes)
+    tiled(b, dst.shape, chunk, views, body, lanes)

@@ -1,17 +1,16 @@
 """The kernels for one tile of an elementwise chain."""
 
-import math
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from ..._core.algorithms import Link
-from ..._core.arrays import Array, Shape
+from ..._core.arrays import Array
 from ..._core.dtypes import BYTES, F32, F64, FLOATS, S32, DType
 from ..._core.formulas import apply
+from ..._ffi.floats import INVALID
 from ..._ffi.kernels import MAX_POST_OPS
-from ..._ffi.programs import INVALID
 from ..._plan.builder import Builder
 from ..._plan.views import View, merge_axes
 from ..chains import (
@@ -104,7 +103,6 @@ def _readable(b: Builder, view: View) -> View:
 
 def _as_matrices(views: list[View]) -> list[View]:
     views = merge_axes(views)
-    assert views[0].ndim <= 2
     return views if views[0].ndim else [view.expand_dims(0) for view in views]
 
 
@@ -138,16 +136,6 @@ def _segments(b: Builder, value: View, chain: Chain) -> Iterator[Chain]:
         yield run
 
 
-@cache
-def _ones(bits: int) -> Array:
-    return np.ones(1 << bits, F32)
-
-
-def _ones_like(b: Builder, shape: Shape) -> View:
-    size = math.prod(shape)
-    return b.constant(_ones(size.bit_length())[:size].reshape(shape))
-
-
 def _whole(b: Builder, view: View) -> View:
     if view.is_dense:
         return view
@@ -159,7 +147,7 @@ def _whole(b: Builder, view: View) -> View:
 def _segment(b: Builder, dst: View, value: View, chain: Chain) -> None:
     link, operand = chain[0]
     if not value.is_dense:
-        value = _ones_like(b, value.shape)
+        value = b.constant(np.ones(value.shape, F32))
     elif operand is not None and link.swapped and link != SUB.swap():
         value, chain = _whole(b, operand), [(link._replace(swapped=False), value), *chain[1:]]
     views = [dst, value, *operands_of(chain)]

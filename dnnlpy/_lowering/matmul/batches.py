@@ -4,7 +4,11 @@ import math
 
 from ..._core.arrays import Shape
 from ..._core.dtypes import F32, FLOATS
-from ..._plan.builder import Builder, chunk_for
+from ..._plan import machine
+from ..._plan.builder import Builder
+from ..._plan.loops import tiled
+from ..._plan.machine import optional
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View, merge_axes
 from ..chains import ADD, MUL
 from ..copy.copying import copy
@@ -13,9 +17,6 @@ from .product import Lower, Product
 from .splitting import in_two_steps, with_plain_weights
 
 _LONG_K = 1024
-_WORTH_A_CALL = 2000  # nanoseconds
-_A_KERNEL_CALL = 28  # nanoseconds
-_TINY_TILE = 1 << 17  # elements, of all three operands
 
 
 def has_kernel_batch(view: View) -> bool:
@@ -28,7 +29,7 @@ def suits_kernel(p: Product) -> bool:
 
 
 def compute_once(b: Builder, p: Product, lower: Lower) -> bool:
-    """oneDNN refuses a batch axis along which both factors repeat."""
+    """Multiply once along a batch axis on which both factors repeat. oneDNN refuses that axis."""
 
     def own_batch(view: View) -> Shape:
         return (view if view.blocked else view.unbroadcast()).shape[:-2] or (1,) * len(p.batch)
@@ -41,7 +42,7 @@ def compute_once(b: Builder, p: Product, lower: Lower) -> bool:
         return view if view.blocked else view.laid_out((*batch, *view.shape[-2:]), view.strides)
 
     once = b.temp((*batch, *p.dst.shape[-2:]), p.partial_dtype)
-    lower(b, Product(once, p.left.map(shrink), p.right.map(shrink), (), p.fpmath).broadcast())
+    lower(b, p.with_parts(once, p.left.map(shrink), p.right.map(shrink)).broadcast())
     elementwise(b, p.dst, once, p.after)
     return True
 
@@ -78,26 +79,28 @@ def fold(b: Builder, p: Product, lower: Lower) -> bool:
             return True
     after = [(link, view and fold_rows(view)) for link, view in p.after]
     left, right = p.left.map(fold_rows), p.right.map(fold_weights)
-    lower(b, Product(fold_rows(p.dst), left, right, after, p.fpmath).broadcast())
+    lower(b, p.with_parts(fold_rows(p.dst), left, right, after).broadcast())
     return True
 
 
+@optional
 def loop(b: Builder, p: Product, lower: Lower) -> bool:
     """Leave the kernel only the last batch axis, if its matrices repay a call each."""
     count = math.prod(p.batch[:-1])
-    if count == 1 or suits_kernel(p) or p.nanoseconds < _WORTH_A_CALL * count:
+    if count == 1 or suits_kernel(p) or p.cost.nanoseconds < machine.LOOP_NANOSECONDS * count:
         return False
     p.tiled(b, (*[1] * (len(p.batch) - 1), p.batch[-1], *p.sizes), lower, shared=True)
     return True
 
 
+@optional
 def across_the_batch(b: Builder, p: Product, lower: Lower) -> bool:
-    """A kernel call costs more than a tiny matrix does. So vectors run along the batch instead."""
+    """Multiply tiny matrices with vectors that run along the batch: a call each costs more."""
     m, n, k = p.sizes
     elements = m * k + k * n + m * n
-    nanoseconds = 0.16 * elements + 0.06 * m * n * k + 0.2 * m * k
+    nanoseconds = machine.across_batch_nanoseconds(m, n, k)
     views = (p.dst, p.left.view, p.right.view)
-    if len(p.batch) != 1 or p.batch[0] < 1024 or nanoseconds > _A_KERNEL_CALL:
+    if len(p.batch) != 1 or p.batch[0] < 1024 or nanoseconds > machine.TINY_MATRIX_NANOSECONDS:
         return False
     if p.left.before or p.right.before or any(v.blocked or v.dtype not in FLOATS for v in views):
         return False
@@ -120,17 +123,25 @@ def across_the_batch(b: Builder, p: Product, lower: Lower) -> bool:
         for start, count, body in ((0, 1, multiply), (1, k - 1, multiply_add)):
             if count:
                 views = [view.broadcast_to(grid).narrow(3, start, count) for view in terms]
-                b.tiled(views[0].shape, (grid[0], 1, n, 1), views, body)
+                tiled(b, views[0].shape, (grid[0], 1, n, 1), views, body)
         elementwise(b, p.dst, total, p.after)
 
-    lanes = b.threads_for(p.nanoseconds)
-    p.tiled(b, (*chunk_for(p.batch, _TINY_TILE // elements, lanes), m, n, k), tile, shared=True)
+    lanes = b.lanes_for(p.cost)
+    p.tiled(
+        b,
+        (*chunk_for(p.batch, machine.TINY_MATRICES_TILE // elements, lanes), m, n, k),
+        tile,
+        shared=True,
+    )
     return True
 
 
 def loop_if_k_is_long(b: Builder, p: Product, lower: Lower) -> bool:
-    """oneDNN may share a long K among threads, and then adds up only the first matrix's parts."""
-    if math.prod(p.batch) == 1 or p.sizes[2] < _LONG_K or b.threads_for(p.nanoseconds) == 1:
+    """Give a threaded kernel one matrix at a time if K is long.
+
+    oneDNN may share K among threads, and then adds up only the first matrix's parts.
+    """
+    if math.prod(p.batch) == 1 or p.sizes[2] < _LONG_K or b.lanes_for(p.cost) == 1:
         return False
     p = with_plain_weights(b, p) if p.right.view.ndim > 2 else p
     p.tiled(b, (*[1] * len(p.batch), *p.sizes), lower, shared=True)

@@ -4,7 +4,9 @@ import math
 
 from ..._core.arrays import Shape
 from ..._core.dtypes import F32, DType
-from ..._plan.builder import Builder, chunk_for
+from ..._plan import machine
+from ..._plan.builder import Builder
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View
 from ..copy.copying import copy
 from ..elementwise.lowering import elementwise
@@ -42,8 +44,7 @@ def convert(b: Builder, p: Product, lower: Lower, strict: bool = False) -> bool:
     matrix = factor.view.shape[-2:]
     sizes = zip(*(view.unbroadcast().shape[:-2] for view in factor.views()))
     shape = (*(map(max, sizes) if len(p.batch) < 2 else p.batch), *matrix)
-    # A part stays in cache while few rows use it, and is large enough to repay many.
-    most = min(max(p.sizes[1 - side] << 11, 1 << 17), 1 << 21)
+    most = machine.converted_part(p.sizes[1 - side])
     if math.prod(shape) > 2 * most:
         _in_parts(b, p, side, shape, most, lower)
         return True

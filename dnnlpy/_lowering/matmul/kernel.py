@@ -1,28 +1,29 @@
 """The matmul primitive itself, in the forms that it gets right and runs fast."""
 
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
-from ..._core.dtypes import BF16, BYTES, F16, F32, INTEGERS, S8, S32, DType
+from ..._core.arrays import round_up
+from ..._core.dtypes import BF16, BYTES, F16, F32, S8, S32, DType
 from ..._ffi.descs import Desc, format_tags, with_tag
-from ..._ffi.features import has_vnni, isa
-from ..._ffi.kernels import MAX_POST_OPS, Kernel, Spec, fast_kernel
-from ..._ffi.programs import INEXACT, INVALID
+from ..._ffi.features import has_amx, has_vnni, reads_past_rows
+from ..._ffi.floats import INEXACT
+from ..._ffi.kernels import Kernel, Spec, fast_kernel
+from ..._plan import machine
 from ..._plan.builder import Builder
+from ..._plan.machine import optional
 from ..._plan.views import View
 from ..chains import (
     ADD,
     SUB,
     Chain,
     as_post_ops,
-    can_be_post_op,
-    operands_of,
-    raises_false_alarms,
-    watch_for,
 )
-from ..elementwise.lowering import elementwise
+from ..copy.copying import copy
+from ..epilogue import Found, with_epilogue
 from .product import Factor, Product
 
 LONGEST_AXIS = 1 << 22
+_AMX_ROW = 32  # 16-bit elements
 
 
 @cache
@@ -42,6 +43,8 @@ def _is_brgemm(kernel: Kernel) -> bool:
 def operand_dtypes(p: Product) -> tuple[DType, DType]:
     """The dtypes in which the kernel takes the two factors. Anything awkward is widened."""
     left, right = p.left.view.dtype, p.right.view.dtype
+    if p.widened:
+        return F32, F32
     if (
         right == S8
         and left in BYTES
@@ -62,41 +65,26 @@ def _is_shifted_evenly(factor: Factor) -> bool:
 
 def multiply(b: Builder, p: Product) -> bool:
     """Add the kernel, with as much of `after` as it can fuse, and then the rest. False if slow."""
-    dense = View.dense(0, p.dst.shape, p.partial_dtype)
-    for count in dict.fromkeys((0 if b.careful else _fusable(p), 0)):
-        head, rest = p.after[:count], p.after[count:]
-        direct = can_hold_partial(p.dst, rest) if rest else not (b.careful and p.dst.dtype in BYTES)
-        if direct and (found := _find(b, p._replace(after=head))):
-            b.kernel(*found)
-            if rest:
-                elementwise(b, p.dst, p.dst, rest)
-            return True
-        accumulates = any(link.name == "sum" for link, _ in head)
-        if not accumulates and _find(b, p._replace(dst=dense, after=head)):
-            partial = b.temp(dense.shape, dense.dtype)
-            multiply(b, p._replace(dst=partial, after=head))
-            elementwise(b, p.dst, partial, rest)
-            return True
-    return False
+    if _may_leak(p):
+        *rows, k = p.left.view.unbroadcast().shape
+        padded = b.temp((*rows, round_up(k, _AMX_ROW)), p.left.view.dtype).narrow(-1, 0, k)
+        copy(b, padded, p.left.view.unbroadcast())
+        p = p._replace(left=Factor(padded.broadcast_to(p.left.view.shape)))
+
+    def find(dst: View, after: Chain) -> Found | None:
+        return _find(b, p._replace(dst=dst, after=after))
+
+    can_read = partial(_is_post_operand, dst=p.dst)
+    return with_epilogue(b, p.dst, p.after, find, can_read, p.partial_dtype)
 
 
-def can_hold_partial(dst: View, rest: Chain) -> bool:
-    """Whether dst may hold the result so far while `rest` is still to run."""
-    return dst.dtype == F32 and not any(view.aliases(dst) for view in operands_of(rest))
+def _may_leak(p: Product) -> bool:
+    """Whether an infinity in one row could make the row before it NaN.
 
-
-def _fusable(p: Product) -> int:
-    """How many leading links can be post-ops."""
-    for index, (link, view) in enumerate(p.after[:MAX_POST_OPS]):
-        if not can_be_post_op(link) or raises_false_alarms(p.after[: index + 1]):
-            return index
-        if link.name == "sum":
-            first = all(earlier.name != "sum" for earlier, _ in p.after[:index])
-            if not (view and view.aliases(p.dst) and first):
-                return index
-        elif view is not None and (view.aliases(p.dst) or not _is_post_operand(view, p.dst)):
-            return index
-    return min(len(p.after), MAX_POST_OPS)
+    Where rows have no gaps, an AMX kernel reads whole tiles of K, and multiplies the excess by 0.
+    """
+    left, k = p.left.view, p.sizes[2]
+    return reads_past_rows() and left.dtype in (BF16, F16) and k % _AMX_ROW > 0
 
 
 def _is_post_operand(view: View, dst: View) -> bool:
@@ -115,7 +103,7 @@ def _is_post_operand(view: View, dst: View) -> bool:
     return own.shape in forms
 
 
-def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
+def _find(b: Builder, p: Product) -> Found | None:
     after, rank = p.after, p.dst.ndim
     views = {"src": p.left.view, "weights": p.right.view, "dst": p.dst}
     link, first = after[0] if after else (None, None)
@@ -142,7 +130,7 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
         post_ops=tuple(post_ops),
         masks=tuple((name, 0, ()) for name in shifts),
         fpmath=p.fpmath,
-        threads=b.threads_for(p.nanoseconds),
+        threads=b.team_for(p.cost),
     )
     gemm = spec._replace(skip="brg")
     if any(
@@ -153,35 +141,32 @@ def _find(b: Builder, p: Product) -> tuple[Kernel, list[View], int] | None:
         kernel = fast_kernel(gemm)  # brgemm's offsets within a few rows would pass 32 bits
     else:
         kernel = (_prefers_gemm(p) and fast_kernel(gemm)) or fast_kernel(spec)
-    # The gemm kernels run post-ops as a second pass, round or saturate 8-bit sums, and get small
-    # or strided bfloat16 products wrong.
-    trusts_gemm = not p.after and (p.right.view.dtype == F32 or _prefers_gemm(p))
-    if kernel is None or not (_is_brgemm(kernel) or trusts_gemm):
+    if kernel is None or not (_is_brgemm(kernel) or _is_gemm_right(p)):
         return None
-    may_lose_nan = bool(p.after) and p.dst.dtype in INTEGERS
     may_round = p.is_exact and p.right.view.dtype == S8  # widened sums are short enough to be exact
-    watch = watch_for(p.after) | INVALID * may_lose_nan | INEXACT * may_round
-    return kernel, list(views.values()), watch
+    return Found(kernel, list(views.values()), INEXACT * may_round)
 
 
+def _is_gemm_right(p: Product) -> bool:
+    """Whether the older gemm kernels may have the product.
+
+    They run post-ops as a slow second pass, round or saturate 8-bit sums, and get small or strided
+    bfloat16 products wrong.
+    """
+    views = p.left.view, p.right.view, p.dst
+    is_large_and_dense = not p.batch and min(p.sizes) >= 512 and all(v.is_dense for v in views)
+    dtype = p.right.view.dtype
+    return not p.after and (dtype == F32 or (dtype == BF16 and is_large_and_dense))
+
+
+@optional
 def _prefers_gemm(p: Product) -> bool:
-    """Where oneDNN's older gemm is faster: up to 3 times on a few vectors, else by a tenth."""
-    m, n, k = p.sizes
     left, right = p.left.view, p.right.view
-    if p.batch or right.blocked or max(m, n) * k < 1 << 13:
+    if p.batch or right.blocked:
         return False
-    if right.dtype != F32:
-        large = min(m, n, k) >= 512 and left.is_dense and right.is_dense and p.dst.is_dense
-        return right.dtype == BF16 and large and "amx" not in isa()
-    # brgemm walks down the columns of b, which is slow out of cache or if the rows collide in it.
-    walks_well = right.is_dense and n % 256 > 0 and n * k < 1 << 22
-    if 1 in (m, n):
-        return n == 1 or not walks_well
-    few_rows = left.is_dense and m <= (8 if right.is_dense else 4) and n * k >= 1 << 17
-    copies_b = min(m, n, k) >= 256 and (not right.is_dense or n % 1024 == 0)
-    plain = left.is_dense and right.is_dense
-    has_short_blocks = plain and m >= 32 and n > 16 and n % 64 > 0 and n * k <= 1 << 17
-    return few_rows or copies_b or has_short_blocks or (min(m, n) >= 512 and k > 1024)
+    if right.dtype == F32:
+        return machine.gemm_pays(*p.sizes, left.is_dense, right.is_dense)
+    return not has_amx() and _is_gemm_right(p._replace(after=()))
 
 
 def _is_row(view: View) -> bool:

@@ -4,15 +4,24 @@ from functools import partial
 
 from ..._core.algorithms import Link
 from ..._core.dtypes import BF16, BYTES, F32, S32
+from ..._core.errors import UnimplementedError
+from ..._plan.blocked import is_whole
 from ..._plan.builder import Builder
 from ..._plan.views import View
-from ..chains import MUL, map_operands
+from ..chains import MUL, RESCALE, map_operands
 from ..copy.copying import dense_copy
 from ..elementwise.lowering import elementwise
 from . import batches, converting, vectors
 from .kernel import multiply, operand_dtypes
 from .product import Factor, Product
-from .splitting import in_two_steps, share_rows, split_k, split_long_axes, with_plain_weights
+from .splitting import (
+    in_two_steps,
+    share_rows,
+    split_k,
+    split_long_axes,
+    split_long_sums,
+    with_plain_weights,
+)
 
 # Sums pass through float32, which is exact for this many products of 8-bit values.
 _EXACT_LENGTH = 2**24 // (256 * 256)
@@ -25,7 +34,9 @@ def matmul(b: Builder, p: Product) -> None:
     if p.dst.size == 0 or k == 0:  # for an empty K, oneDNN reports success and writes nothing
         elementwise(b, p.dst, b.constant(0), p.after)
         return
-    p = _with_scales_last(p.broadcast())
+    if p.right.view.blocked and not is_whole(p.right.view.blocked):
+        p = with_plain_weights(b, p)
+    p = p.broadcast() if b.careful else _with_scales_last(p.broadcast())
     if p.dst.dtype != S32:
         p = p._replace(after=map_operands(p.after, partial(_fusable_if_small, b, p)))
     in_bytes = operand_dtypes(p)[0] in BYTES
@@ -52,13 +63,16 @@ def _fusable_if_small(b: Builder, p: Product, view: View) -> View:
 
 
 def _with_scales_last(p: Product) -> Product:
-    """A scale that is constant along K can wait until after the sum."""
+    """Apply the scales that are constant along K after the sum, which is less work.
+
+    A value on the way may then overflow although the result does not, so that is watched for.
+    """
     scales: list[tuple[Link, View | None]] = []
     factors = []
     for factor, k in ((p.left, -1), (p.right, -2)):
         link, scale = factor.before[-1] if factor.before else (None, None)
         if link == MUL and scale is not None and scale.strides[k] == 0:
-            scales.append((MUL, scale.unbroadcast().broadcast_to(p.dst.shape)))
+            scales.append((RESCALE, scale.unbroadcast().broadcast_to(p.dst.shape)))
             factor = Factor(factor.view, factor.before[:-1])
         factors.append(factor)
     return p._replace(left=factors[0], right=factors[1], after=[*scales, *p.after])
@@ -70,8 +84,9 @@ _REWRITES = (
     batches.across_the_batch,
     batches.loop,
     vectors.as_sums,
-    batches.loop_if_k_is_long,
     split_long_axes,
+    split_long_sums,
+    batches.loop_if_k_is_long,
     vectors.transpose,
     vectors.as_dots,
     converting.convert,
@@ -92,6 +107,12 @@ def _lower(b: Builder, p: Product) -> None:
 
 
 def _by_kernel(b: Builder, p: Product) -> None:
-    if not multiply(b, p) and not converting.convert(b, p, _lower, strict=True):
-        assert p.right.view.blocked, "oneDNN has a fast kernel for any dense product"
+    """Add the kernel. Where oneDNN has none, bring the operands nearer to a form that has one."""
+    if multiply(b, p) or converting.convert(b, p, _lower, strict=True):
+        return
+    if p.right.view.blocked:
         _lower(b, with_plain_weights(b, p))
+    elif not p.widened:
+        matmul(b, p._replace(widened=True))
+    else:
+        raise UnimplementedError(f"oneDNN has no fast kernel for a float32 product of {p.sizes}")

@@ -1,73 +1,98 @@
 """Products with packed weights, which ask for the other factor in their own precision."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import numpy as np
 
 from ..._core.algorithms import Link
 from ..._core.arrays import Array, ceil_div
-from ..._core.dtypes import BF16, F32, U8
+from ..._core.dtypes import BF16, F32, S8, U8, DType
 from ..._core.formulas import SMALLEST_SCALE, quantize_rows
-from ..._ffi.programs import INVALID
-from ..._plan.builder import Builder, chunk_for
+from ..._ffi.floats import INVALID
+from ..._plan import machine
+from ..._plan.builder import Builder
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View
-from ..chains import ADD, MUL, SUB
+from ..chains import ADD, MUL, RESCALE, SUB, Chain
 from ..copy.copying import dense_copy
+from ..elementwise.lowering import elementwise
 from ..reduce.reducing import for_rows
 from .lowering import matmul
-from .product import Factor, Lower, Product
+from .product import Factor, Product
 from .splitting import rows_a_thread
 
-_TILE = 1 << 21
-_FEWEST_ROWS = 256  # with fewer, the kernel waits for the weights
 
-
-def _by_rows(b: Builder, p: Product, body: Lower) -> None:
-    """Convert and multiply a block of rows at a time, so that no copy is large."""
+def packed_matmul(
+    b: Builder, p: Product, dtype: DType, slabs: list[View], columns: list[View]
+) -> None:
+    """Multiply by a pack of this dtype. The product's right factor only stands for it."""
     if p.dst.size == 0 or p.sizes[2] == 0:
-        matmul(b, p)
-        return
-    p = p.broadcast()
-    _, n, k = p.sizes
-    most = max(_TILE // k, _FEWEST_ROWS)
-    if rows := rows_a_thread(b, p):
-        rounds = ceil_div(rows, min(most, 2 * _FEWEST_ROWS))
-        p.tiled(b, (*p.batch, ceil_div(rows, rounds), n, k), body, shared=True)
+        elementwise(b, p.dst, b.constant(0), p.after)
+    elif dtype == F32:
+        _by_slabs(b, p, slabs)
     else:
-        p.tiled(b, (*chunk_for(p.dst.shape[:-1], most), n, k), body)
+        body = _in_bfloat16 if dtype == BF16 else partial(_in_bytes, len(slabs))
+        _by_rows(b, p.broadcast(), body, [*slabs, *columns])
 
 
-def bfloat16_matmul(b: Builder, p: Product) -> None:
-    def body(b: Builder, p: Product) -> None:
-        matmul(b, p._replace(left=Factor(dense_copy(b, p.left.view, BF16))))
+def _by_slabs(b: Builder, p: Product, slabs: Sequence[View]) -> None:
+    """Multiply by each slab of the weights' rows, and add up."""
+    start = 0
+    total: Chain = ()
+    for slab in slabs:
+        is_last = slab is slabs[-1]
+        dst = p.dst if is_last else b.temp(p.dst.shape)
+        left = p.broadcast().left.map(
+            partial(View.narrow, axis=-1, start=start, count=slab.shape[0])
+        )
+        after = [*total, *p.after] if is_last else total
+        matmul(b, p.with_parts(dst, left, Factor(slab, p.right.before), after))
+        start, total = start + slab.shape[0], [(ADD, dst)]
 
-    _by_rows(b, p, body)
+
+def _by_rows(b: Builder, p: Product, body: Callable[..., None], parts: list[View]) -> None:
+    """Convert and multiply a block of rows at a time, so that no copy is large."""
+    _, n, k = p.sizes
+    most = max(machine.CONVERTED_ROWS_TILE // k, machine.ENOUGH_ROWS)
+    if rows := rows_a_thread(b, p):
+        rounds = ceil_div(rows, min(most, 512))
+        p.tiled(b, (*p.batch, ceil_div(rows, rounds), n, k), body, shared=True, whole=parts)
+    else:
+        p.tiled(b, (*chunk_for(p.dst.shape[:-1], most), n, k), body, whole=parts)
+
+
+def _in_bfloat16(b: Builder, p: Product, *slabs: View) -> None:
+    _by_slabs(b, p._replace(left=Factor(dense_copy(b, p.left.view, BF16))), slabs)
 
 
 def column_constants(values: Array, scales: Array) -> list[Array]:
-    """What `int8_matmul` needs of each column: its scale, 1 over its sum, and its scaled sum."""
+    """What an int8 pack needs of each column: its scale, 1 over its sum, and its scaled sum."""
     sums = values.sum(0, dtype=np.int64)
     sums = np.where(sums, sums, 2.0**-20)  # too small to matter, and safe to divide by
     return [scales, 1 / sums, scales * sums]
 
 
-def int8_matmul(
-    b: Builder, p: Product, scales: View, inverse_sums: View, scaled_sums: View
-) -> None:
-    """Post-ops cannot subtract zero_point[row] * sum[column], so the sum is divided out first."""
-    in_bytes = p.right.view.dtype != F32
-
-    def body(b: Builder, p: Product) -> None:
-        x = p.left.view
-        values = b.temp(x.shape, U8)
-        zero_points, row_scales = (b.temp((*x.shape[:-1], 1)) for _ in range(2))
-        for_rows(b, [values, zero_points, row_scales, x], _quantize_tile, 0.16)
-        if in_bytes:
-            after = [p.after[0], (SUB, zero_points), (MUL, row_scales), *p.after[1:]]
-            matmul(b, p._replace(left=Factor(values), after=after))
-        else:
-            matmul(b, p._replace(left=Factor(values, [(SUB, zero_points), (MUL, row_scales)])))
-
-    columns = [inverse_sums, scaled_sums] if in_bytes else [scales]
-    _by_rows(b, p._replace(after=[*((MUL, view) for view in columns), *p.after]), body)
+def _in_bytes(count: int, b: Builder, p: Product, *parts: View) -> None:
+    """Quantize each row of x, and multiply by the `count` slabs that `parts` starts with."""
+    slabs, (scales, inverse_sums, scaled_sums), x = parts[:count], parts[count:], p.left.view
+    values = b.temp(x.shape, U8)
+    zero_points, row_scales = (b.temp((*x.shape[:-1], 1)) for _ in range(2))
+    for_rows(b, [values, zero_points, row_scales, x], _quantize_tile, machine.QUANTIZE)
+    if slabs[0].dtype == S8 and not b.careful:
+        # Post-ops cannot subtract zero_point[row] * sum[column], so the sum is divided out first.
+        real = [
+            (MUL, inverse_sums),
+            (SUB, zero_points),
+            (RESCALE, scaled_sums),
+            (RESCALE, row_scales),
+        ]
+        _by_slabs(
+            b, p.with_parts(p.dst, Factor(values), Factor(p.right.view), [*real, *p.after]), slabs
+        )
+    else:
+        left = Factor(values, [(SUB, zero_points), (MUL, row_scales)])
+        _by_slabs(b, p._replace(left=left, right=Factor(p.right.view, [(MUL, scales)])), slabs)
 
 
 def _quantize_tile(b: Builder, *views: View) -> None:

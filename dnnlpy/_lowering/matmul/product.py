@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..._core.arrays import Shape, ceil_div
+from ..._core.arrays import Shape
 from ..._core.dtypes import BYTES, F32, S32, DType
 from ..._plan.builder import Builder
+from ..._plan.loops import tiled
+from ..._plan.machine import Cost, product_cost
+from ..._plan.sharing import is_even
 from ..._plan.views import View
 from ..chains import MUL, Chain, map_operands, operands_of, rebind
 
@@ -32,6 +35,7 @@ class Product(NamedTuple):
     right: Factor
     after: Chain = ()
     fpmath: str = "strict"
+    widened: bool = False  # asks for float32, because oneDNN has refused the operands as they are
 
     @property
     def batch(self) -> Shape:
@@ -55,13 +59,8 @@ class Product(NamedTuple):
         return S32 if self.is_exact else F32
 
     @property
-    def nanoseconds(self) -> float:
-        """Roughly, on one thread: the arithmetic, or the reading if that takes longer."""
-        m, n, k = self.sizes
-        itemsize = self.right.view.dtype.itemsize
-        arithmetic = m * max(n, 16) * k * min(itemsize, 4) / 500
-        reading = ((m + n) * k * itemsize + m * n * 4) / 80
-        return math.prod(self.batch) * (max(arithmetic, reading) + 40)
+    def cost(self) -> Cost:
+        return product_cost(math.prod(self.batch), *self.sizes, self.right.view.dtype.itemsize)
 
     def broadcast(self) -> "Product":
         """With every view at the rank and batch shape of dst."""
@@ -72,7 +71,7 @@ class Product(NamedTuple):
 
         dst = self.dst.broadcast_to(self.dst.shape)
         after = map_operands(self.after, lambda view: view.broadcast_to(dst.shape))
-        return Product(dst, spread(self.left), spread(self.right), after, self.fpmath)
+        return self._replace(dst=dst, left=spread(self.left), right=spread(self.right), after=after)
 
     def transposed(self) -> "Product":
         """The same product, as right.T @ left.T."""
@@ -81,7 +80,10 @@ class Product(NamedTuple):
             return view.mT
 
         left, right = self.right.map(flip), self.left.map(flip)
-        return Product(self.dst.mT, left, right, map_operands(self.after, flip), self.fpmath)
+        return self.with_parts(self.dst.mT, left, right, map_operands(self.after, flip))
+
+    def with_parts(self, dst: View, left: Factor, right: Factor, after: Chain = ()) -> "Product":
+        return self._replace(dst=dst, left=left, right=right, after=after)
 
     def views(self) -> list[View]:
         return [self.dst, *self.left.views(), *self.right.views(), *operands_of(self.after)]
@@ -92,17 +94,24 @@ class Product(NamedTuple):
         dst = next(rest)
         left = Factor(next(rest), rebind(self.left.before, rest))
         right = Factor(next(rest), rebind(self.right.before, rest))
-        return Product(dst, left, right, rebind(self.after, rest), self.fpmath)
+        return self.with_parts(dst, left, right, rebind(self.after, rest))
 
-    def tiled(self, b: Builder, chunk: Shape, body: "Lower", shared: bool = False) -> None:
+    def tiled(
+        self,
+        b: Builder,
+        chunk: Shape,
+        body: Callable[..., None],
+        shared: bool = False,
+        whole: Sequence[View] = (),
+    ) -> None:
         """Run `body` on each part of size `chunk`, which is over the batch axes, M, N and K.
 
         If `shared`, threads share out the parts where that is even enough. Else kernels get them.
+        The body takes a Builder, the part, and then each view that it needs `whole`.
         """
         grid = (*self.batch, *self.sizes)
-        tiles = math.prod(ceil_div(size, part) for size, part in zip(grid, chunk))
-        threads = b.threads_for(self.nanoseconds)
-        lanes = threads if shared and (tiles % threads == 0 or tiles >= 4 * threads) else 1
+        lanes = b.lanes_for(self.cost)
+        lanes = lanes if shared and is_even(grid, chunk, lanes) else 1
         rank = len(self.batch)
         m, n, k = rank, rank + 1, rank + 2
 
@@ -114,12 +123,13 @@ class Product(NamedTuple):
             *(follow(view, m, k) for view in self.left.views()),
             *(follow(view, k, n) for view in self.right.views()),
             *(follow(view, m, n) for view in operands_of(self.after)),
+            *([None] * view.ndim for view in whole),
         ]
 
         def on_tile(b: Builder, *views: View) -> None:
-            body(b, self.rebound(views))
+            body(b, self.rebound(views), *views[len(views) - len(whole) :])
 
-        b.tiled(grid, chunk, self.views(), on_tile, lanes, axes)
+        tiled(b, grid, chunk, [*self.views(), *whole], on_tile, lanes, axes)
 
 
 Lower = Callable[[Builder, Product], None]

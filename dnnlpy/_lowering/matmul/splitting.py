@@ -4,15 +4,23 @@ import math
 
 import numpy as np
 
-from ..._core.arrays import ceil_div
+from ..._core.arrays import ceil_div, round_up
+from ..._core.dtypes import BYTES
+from ..._plan import machine
 from ..._plan.builder import Builder
+from ..._plan.machine import optional
+from ..._plan.sharing import fewest_rows
+from ..._plan.views import View
 from ..chains import ADD
 from ..copy.copying import copy, dense_copy
 from ..elementwise.lowering import elementwise
-from .kernel import LONGEST_AXIS, can_hold_partial
+from ..epilogue import can_hold_partial
+from ..reduce.reducing import reduce_rows
+from .kernel import LONGEST_AXIS, operand_dtypes
 from .product import Factor, Lower, Product
 
-_WEIGHTS_IN_L2 = 768 << 10  # bytes
+# Added one by one in float32, n like terms may be off by n * 2.2e-8 of their sum.
+LONGEST_FLOAT_SUM = 4096
 
 
 def rows_a_thread(b: Builder, p: Product) -> int:
@@ -20,18 +28,18 @@ def rows_a_thread(b: Builder, p: Product) -> int:
 
     The kernel splits the columns too, unevenly, and then threads write to the same cache lines.
     """
-    m, n, k = p.sizes
-    threads = b.threads_for(p.nanoseconds)
-    rows = ceil_div(m, threads)
-    in_l2 = n * k * p.right.view.dtype.itemsize <= _WEIGHTS_IN_L2
-    suits = threads > 1 and math.prod(p.batch) == 1 and p.left.view.is_dense and p.dst.is_dense
-    return rows if suits and rows >= (16 if in_l2 else 192) else 0
+    lanes = b.lanes_for(p.cost)
+    rows, nbytes = ceil_div(p.sizes[0], lanes), p.cost.weight_bytes
+    suits = lanes > 1 and math.prod(p.batch) == 1 and p.left.view.is_dense and p.dst.is_dense
+    fewest = max(fewest_rows(nbytes, cached=nbytes <= machine.WEIGHTS_IN_L2), 16)
+    return rows if suits and rows >= fewest else 0
 
 
+@optional
 def share_rows(b: Builder, p: Product, lower: Lower) -> bool:
     rows = rows_a_thread(b, p)
     weights = p.right.view
-    if not rows or not (weights.blocked or weights.size * 4 <= 2 * _WEIGHTS_IN_L2):
+    if not rows or not (weights.blocked or weights.size * 4 <= 2 * machine.WEIGHTS_IN_L2):
         return False
     p.tiled(b, (*p.batch, rows, *p.sizes[1:]), lower, shared=True)
     return True
@@ -72,8 +80,37 @@ def split_k(b: Builder, p: Product, length: int, lower: Lower) -> None:
     elementwise(b, p.dst, total, p.after)
 
 
+def split_long_sums(b: Builder, p: Product, lower: Lower) -> bool:
+    """Take a long float sum in parts. A kernel adds its terms in a row, and the error grows."""
+    k = p.sizes[2]
+    if k <= LONGEST_FLOAT_SUM or operand_dtypes(p)[0] in BYTES:
+        return False
+    length = round_up(ceil_div(k, ceil_div(k, LONGEST_FLOAT_SUM)), 16)
+    count, tail = divmod(k, length)
+    if count * p.dst.size > machine.PARTIAL_SUMS:
+        split_k(b, p, length, lower)
+        return True
+    # The parts are one more batch axis, which threads can share.
+    p, (*batch, m, n) = with_plain_weights(b, p), p.dst.shape
+    sums = b.temp((*batch, count + (tail > 0), m, n))
+
+    def parts(index: int, count: int, size: int) -> Product:
+        def rows(view: View) -> View:
+            return view.narrow(-2, index * length, count * size).regroup((*batch, count, size, -1))
+
+        left = p.left.map(lambda view: rows(view.mT).mT)
+        return p.with_parts(sums.narrow(-3, index, count), left, p.right.map(rows))
+
+    lower(b, parts(0, count, length).broadcast())
+    if tail:
+        lower(b, parts(count, 1, tail).broadcast())
+    total = reduce_rows(b, sums.transpose([*range(len(batch)), -2, -1, -3]), "sum")
+    elementwise(b, p.dst, total.regroup(p.dst.shape), p.after)
+    return True
+
+
 def split_long_axes(b: Builder, p: Product, lower: Lower) -> bool:
-    """oneDNN keeps sizes and offsets in 32 bits, and crashes beyond them."""
+    """Cut any very long axis. oneDNN keeps sizes and offsets in 32 bits, and crashes beyond."""
     *others, k = sizes = (*p.batch, *p.sizes)
     if max(sizes) <= LONGEST_AXIS:
         return False

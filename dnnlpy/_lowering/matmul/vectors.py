@@ -1,8 +1,10 @@
 """Rewrites of products with very few rows or columns."""
 
 from ..._core.dtypes import F32, FLOATS
-from ..._ffi.features import isa
-from ..._plan.builder import Builder, chunk_for
+from ..._plan import machine
+from ..._plan.builder import Builder
+from ..._plan.machine import optional
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View
 from ..chains import MUL
 from ..copy.copying import dense_copy
@@ -11,13 +13,19 @@ from ..reduce.reducing import reduce_rows
 from .product import Factor, Lower, Product
 from .splitting import in_two_steps
 
-_DOTS_TILE = 1 << 14  # rows
 
-
+@optional
 def as_sums(b: Builder, p: Product, lower: Lower) -> bool:
-    """For a long dot product, a matmul kernel would use one lane of each vector register."""
+    """Sum the terms of a long dot product, of which a matmul kernel would take one at a time."""
     m, n, k = p.sizes
-    if m > 1 or n > 1 or k < 2048 or p.right.view.blocked or p.right.before or p.is_exact:
+    if (
+        m > 1
+        or n > 1
+        or k < machine.LONG_DOT
+        or p.right.view.blocked
+        or p.right.before
+        or p.is_exact
+    ):
         return False
     terms = [*p.left.before, (MUL, p.right.view.mT)]
     elementwise(b, p.dst, reduce_rows(b, p.left.view, "sum", terms), p.after)
@@ -28,8 +36,9 @@ def _is_flipped(view: View) -> bool:
     return view.mT.is_dense and not view.is_dense
 
 
+@optional
 def transpose(b: Builder, p: Product, lower: Lower) -> bool:
-    """A kernel copies a transposed factor. With few rows or columns, that is most of its time."""
+    """Compute right.T @ left.T, where the kernel would spend its time copying a flipped factor."""
     m, n, _ = p.sizes
     if p.batch or p.right.view.blocked or p.right.view.dtype not in FLOATS:
         return False
@@ -44,15 +53,14 @@ def transpose(b: Builder, p: Product, lower: Lower) -> bool:
     return True
 
 
+@optional
 def as_dots(b: Builder, p: Product, lower: Lower) -> bool:
-    """For up to four columns, AVX-512 has a kernel that fills its registers with whole rows."""
-    if p.batch or p.left.before or p.right.before or p.right.view.blocked or "avx512" not in isa():
+    """Compute a few columns as rows, for which AVX-512 has a kernel that fills its registers."""
+    if p.batch or p.left.before or p.right.before or p.right.view.blocked:
         return False
     p = p.transposed() if p.sizes[0] == 1 else p
     (m, n, k), matrix = p.sizes, p.left.view
-    shortest, smallest = (16 * n, 1 << 18) if n > 1 else (128, 1 << 20)
-    pays = m >= 128 and k >= shortest and m * k >= smallest
-    if n > 4 or not pays or not matrix.is_dense or matrix.dtype != F32:
+    if not machine.dots_pay(m, n, k) or not matrix.is_dense or matrix.dtype != F32:
         return False
 
     def tile(b: Builder, p: Product) -> None:
@@ -62,6 +70,6 @@ def as_dots(b: Builder, p: Product, lower: Lower) -> bool:
         lower(b, Product(flipped, Factor(vectors), Factor(p.left.view.mT)))
         elementwise(b, p.dst, flipped.narrow(0, 0, n).mT, p.after)
 
-    (rows,) = chunk_for((m,), _DOTS_TILE, b.threads_for(p.nanoseconds))
+    (rows,) = chunk_for((m,), machine.DOTS_TILE, b.lanes_for(p.cost))
     p.tiled(b, (rows, n, k), tile, shared=True)
     return True

@@ -1,19 +1,19 @@
-"""Reductions, and tiles of whole rows."""
+"""Reductions."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from ..._core import formulas
 from ..._core.algorithms import Link
-from ..._core.arrays import Array, ceil_div
+from ..._core.arrays import Array, ceil_div, round_up
 from ..._core.dtypes import F32, F64, S32
-from ..._ffi.programs import INVALID
-from ..._plan.buffers import round_up
-from ..._plan.builder import Body, Builder, chunk_for
-from ..._plan.views import View, merge_axes
+from ..._ffi.floats import INVALID
+from ..._plan import machine
+from ..._plan.builder import Builder
+from ..._plan.machine import TILE
+from ..._plan.views import View
 from ..chains import (
     Chain,
     map_operands,
@@ -22,36 +22,13 @@ from ..chains import (
 )
 from ..copy.casting import assign
 from ..copy.copying import copy, dense_copy
-from ..elementwise.lowering import TILE, elementwise
+from ..elementwise.lowering import elementwise
+from .rows import as_matrix, for_rows
 
 # oneDNN adds a row's values one after another in float32, so longer rows go in stages.
 _LONGEST_SUM = 4096
 _SLICES = 8
 _FLOAT_MAX = float(np.finfo(np.float32).max)
-
-
-def for_rows(
-    b: Builder,
-    views: Sequence[View],
-    body: Body,
-    cost: float,
-    shared: Sequence[View] = (),
-    elements: int = TILE,
-) -> None:
-    """Run `body` on tiles of whole rows. The views agree in all axes but the last."""
-    order = [axis for axis in views[0].order if axis != views[0].ndim - 1]
-    views = merge_axes([view.transpose([*order, -1]) for view in views], keep=1)
-    outer, length = views[0].shape[:-1], max(view.shape[-1] for view in views)
-    lanes = b.threads_for(math.prod(outer) * (length * cost + 10))
-    # A gather across rows should read whole cache lines.
-    fewest = 1 if all(v.strides[-1] in (0, v.dtype.itemsize) for v in views) else 16
-    chunk = chunk_for(outer, max(elements // length, fewest), lanes)
-    axes = [(*range(len(outer)), None)] * len(views) + [(None,) * view.ndim for view in shared]
-    b.tiled(outer, chunk, [*views, *shared], body, lanes, axes)
-
-
-def as_matrix(view: View) -> View:
-    return view.regroup((math.prod(view.shape[:-1]), view.shape[-1]))
 
 
 def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> View:
@@ -98,7 +75,7 @@ def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> Vi
             copy(b, dst, result)
 
     inputs = [src, *operands_of(before)]
-    in_tiles = partial(for_rows, b, body=tile, cost=0.1, elements=elements)
+    in_tiles = partial(for_rows, b, body=tile, flops=machine.REDUCE, elements=elements)
     if pieces:
         in_tiles([parts.narrow(-1, 0, pieces).expand_dims(-1), *map(split, inputs)])
     if tail:

@@ -6,20 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from . import post, reference
-from ._core.algorithms import BINARY, ELTWISE
-from ._core.arrays import Array
-from ._core.dtypes import BYTES, F32, FLOATS, S8
-from ._fusion.comparing import compare
-from ._objects.desc import MemoryDesc
-from ._objects.elementwise import Binary, Eltwise
-from ._objects.memory import Memory
-from ._ops import elementwise, movement, normalization
-from ._ops.matmul import matmul, pack
-from .testing import assert_close
+from .. import post, reference
+from .._core.algorithms import BINARY, ELTWISE
+from .._core.arrays import Array
+from .._core.dtypes import BF16, BYTES, F32, FLOATS, S8
+from .._fusion.comparing import compare
+from .._objects.desc import MemoryDesc
+from .._objects.elementwise import Binary, Eltwise
+from .._objects.memory import Memory
+from .._ops import elementwise, movement, normalization
+from .._ops.matmul import matmul, pack
+from ..testing import assert_close
 
 _SPECIALS = (np.nan, np.inf, -np.inf, 1e-40, 3e38)
 _SIZES = ((3, 5), (300, 517))  # one thread, and all of them
+# M, K and N on which some kernel for Intel's newer CPUs has been wrong, if only in an emulator.
+_DOUBTFUL = (((17, 64, 1), BF16), ((17, 67, 65), S8), ((17, 67, 65), BF16), ((64, 1000, 64), BF16))
 
 Check = tuple[str, Callable[[], None]]
 
@@ -67,6 +69,15 @@ def _integer_matmul(left: Any, right: Any) -> None:
         _against_reference(matmul, reference.matmul, a, b.T)
 
 
+def _doubtful_matmul(shape: tuple[int, int, int], dtype: Any) -> None:
+    m, k, n = shape
+    a, b = ((_values(*sizes) * 30).clip(-127, 127).astype(dtype) for sizes in ((m, k), (k, n)))
+    _against_reference(matmul, reference.matmul, a, b)
+    if dtype != S8:
+        a[8, 0] = np.inf  # which must stay in its own row
+        _against_reference(matmul, reference.matmul, a, b)
+
+
 def _movement() -> None:
     bits = np.random.default_rng(0).integers(0, 256, (4, 24, 40, 64), np.uint8)
     for dtype in (*FLOATS, S8, np.float64):
@@ -99,6 +110,8 @@ def checks() -> Iterator[Check]:
     for left in BYTES:
         for right in BYTES:
             yield f"{left} by {right} matmul", partial(_integer_matmul, left, right)
+    for shape, dtype in _DOUBTFUL:
+        yield f"{dtype} matmul of {shape}", partial(_doubtful_matmul, shape, dtype)
     yield "transposes and reorders", _movement
     yield "fusion", _fusion
 

@@ -1,0 +1,24 @@
+"""The layout in which a kernel reads weights fastest. Packs and the Matmul object both ask here."""
+
+from typing import Any
+
+from ..._core.arrays import Shape
+from ..._core.dtypes import BYTES, FLOATS, DType
+from ..._ffi.descs import Desc, with_tag
+from ..._ffi.kernels import Spec, fast_kernel
+from ..._plan.views import View
+from .kernel import LONGEST_AXIS, is_fast
+from .lowering import LONGEST_INT32_SUM
+from .splitting import LONGEST_FLOAT_SUM
+
+
+def weights_layout(src: View, shape: Shape, dtype: DType, dst: View, **options: Any) -> Desc | None:
+    """The blocked layout that oneDNN chooses for these operands, or None if a plain one is best."""
+    sizes = (*src.shape, *dst.shape)
+    if min(sizes) == 0 or max(sizes) > LONGEST_AXIS or (dtype in BYTES and not is_fast(dtype)):
+        return None
+    if shape[-2] > (LONGEST_FLOAT_SUM if dtype in FLOATS else LONGEST_INT32_SUM):
+        return None  # such a sum is taken in parts, and a blocked matrix has none
+    descs = (("src", src.desc), ("weights", with_tag(shape, dtype, "any")), ("dst", dst.desc))
+    kernel = fast_kernel(Spec("matmul", descs, **options))
+    return kernel.desc("weights") if kernel and kernel.desc("weights").blocks else None

@@ -1,0 +1,140 @@
+"""The numbers that only tune speed. With any values here, results stay right.
+
+A limit that keeps oneDNN right is not here: it stands beside the fault that it avoids.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec
+
+from .._ffi.features import has_avx512
+
+P = ParamSpec("P")
+_SC_LEVEL2_CACHE_SIZE = 191  # Python has no name for it
+
+# What one core does in a nanosecond, and what it keeps close.
+FLOPS = 250 if has_avx512() else 125  # in float32
+BYTES = 80
+L2_BYTES = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10)
+LAST_CACHE_BYTES = 24 << 20
+
+CALL_NANOSECONDS = 40  # to start a kernel on one matrix of a batch
+LANE_NANOSECONDS = 3000  # the least work that is worth a thread of its own
+UNEVENNESS = 1.2  # the most that the busiest lane may have, over the mean
+
+
+def waking_nanoseconds(team: int) -> int:
+    """The least work that repays waking a team. Every thread of it wakes, with or without work."""
+    return 4000 + 1000 * team
+
+
+# The flops that a matmul does in the time that these take for an element.
+SIMPLE, SMOOTH, HALF_CONVERSION = 12.5, 37.5, 125
+REDUCE, QUANTIZE, LAYER_NORM, SOFTMAX = 25, 40, 37.5, 100
+ROW_FLOPS = 2500  # likewise, to start a row
+
+# Tiles, in elements.
+TILE = 32 << 10  # a few of them in float32 fit in L2
+LONE_KERNEL_TILE = 16 << 20  # a single kernel has no intermediate to keep in cache
+NUMPY_TILE = 128 << 10
+FUSED_TILE_BYTES = L2_BYTES * 3 // 4  # of the largest intermediate of a run of fused steps
+
+# Elementwise work.
+SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
+LONG_ROW = 2048
+LARGEST_EXPANSION = 256 << 10  # of a broadcast operand
+SMALLEST_OUTER_PRODUCT = 64 << 10
+LONG_SOFTMAX_ROW = 256  # from here on, separate steps are a quarter faster than the kernel
+
+# Copies.
+STREAM_BYTES = 16 << 20  # after streaming through L2, each further call starts with cache misses
+TRANSPOSE_TILE_BYTES = 1 << 20
+TRANSPOSE_EDGE_BYTES = 2048
+TRANSPOSE_BAND, LONGEST_BAND = 64 << 10, 2048
+
+# Products.
+WEIGHTS_IN_L2 = L2_BYTES * 3 // 4
+ENOUGH_ROWS = 192  # to hide the reading of weights, wherever they come from
+WEIGHT_BYTES_A_ROW = 128 << 10  # from a cache, one row hides the reading of this many
+UNPACKED_READS = 8  # a kernel may copy weights that are not packed, which costs this many reads
+CONVERTED_ROWS_TILE = 2 << 20  # elements of x that a pack converts at a time
+TINY_MATRICES_TILE = 128 << 10
+DOTS_TILE = 16 << 10  # rows
+LONG_DOT = 2048
+PARTIAL_SUMS = 1 << 20  # the most elements to keep, of the parts of a long sum
+LOOP_NANOSECONDS = 2000  # the least work that repays a kernel call of its own
+TINY_MATRIX_NANOSECONDS = 28  # what a kernel takes for the smallest matrix of a batch
+NOMINAL_ROWS = 128  # oneDNN's layout for weights depends on M; this one's is fast for every M
+
+
+def across_batch_nanoseconds(m: int, n: int, k: int) -> float:
+    """The time for one tiny product, if vectors run along the batch."""
+    return 0.16 * (m * k + k * n + m * n) + 0.06 * m * n * k + 0.2 * m * k
+
+
+def converted_part(rows: int) -> int:
+    """The elements of a factor to convert at a time: in cache for few rows, and more for many."""
+    return min(max(rows << 11, 128 << 10), 2 << 20)
+
+
+def dots_pay(m: int, n: int, k: int) -> bool:
+    """Whether the kernel that fills its registers with whole rows is the faster for few columns."""
+    shortest, smallest = (16 * n, 1 << 18) if n > 1 else (128, 1 << 20)
+    return has_avx512() and n <= 4 and m >= 128 and k >= shortest and m * k >= smallest
+
+
+def gemm_pays(m: int, n: int, k: int, left_is_dense: bool, right_is_dense: bool) -> bool:
+    """Whether the older float32 gemm beats brgemm: up to 3 times on a few vectors, else by 10%."""
+    if max(m, n) * k < 1 << 13:
+        return False
+    # brgemm walks down the columns of b, which is slow out of cache or if the rows collide in it.
+    walks_well = right_is_dense and n % 256 > 0 and n * k < 1 << 22
+    if 1 in (m, n):
+        return n == 1 or not walks_well
+    few_rows = left_is_dense and m <= (8 if right_is_dense else 4) and n * k >= 1 << 17
+    copies_b = min(m, n, k) >= 256 and (not right_is_dense or n % 1024 == 0)
+    plain = left_is_dense and right_is_dense
+    has_short_blocks = plain and m >= 32 and n > 16 and n % 64 > 0 and n * k <= 1 << 17
+    return few_rows or copies_b or has_short_blocks or (min(m, n) >= 512 and k > 1024)
+
+
+# Memory.
+ALIGN_FROM = 32 << 10  # below this, aligning a result costs more than it gains
+# From this size malloc returns memory to the system, and page faults double an operation's time.
+RECYCLE_FROM = 4 << 20
+SNAPSHOT_BYTES = 128 << 10  # copying this much takes as long as running a fused step early
+
+
+def snapshot_pays(operand_bytes: int, result_bytes: int) -> bool:
+    """Whether copying a step's operands costs less than the pass over its result that it saves."""
+    return 4 * operand_bytes <= result_bytes
+
+
+class Cost(NamedTuple):
+    """What some work takes. This is the one model of time, for threads, tiles and fusion alike."""
+
+    flops: float = 0
+    nbytes: float = 0  # read and written
+    calls: int = 0
+    weight_bytes: int = 0  # what every tile of rows would read again
+
+    @property
+    def nanoseconds(self) -> float:
+        """Roughly, on one thread: the arithmetic, or the memory if that takes longer."""
+        return max(self.flops / FLOPS, self.nbytes / BYTES) + self.calls * CALL_NANOSECONDS
+
+
+def product_cost(count: int, m: int, n: int, k: int, itemsize: int) -> Cost:
+    """Of `count` products. Narrower dtypes are faster, and under 16 columns leave lanes idle."""
+    flops = m * max(n, 16) * k * min(itemsize, 4) / 2
+    nbytes = (m + n) * k * itemsize + m * n * 4
+    return Cost(count * flops, count * nbytes, count, n * k * itemsize)
+
+
+REWRITES = True  # the tests turn the optional ones off, to show that nothing needs them
+
+
+def optional(rewrite: Callable[P, bool]) -> Callable[P, bool]:
+    """Mark a rewrite, or a choice, that is only for speed. It returns whether it applies."""
+    return functools.wraps(rewrite)(lambda *args, **kwargs: REWRITES and rewrite(*args, **kwargs))
