@@ -12,6 +12,10 @@ NAME = "dnnlpy._ffi._dnnl"
 
 
 class BuildExtension(build_ext):
+    def get_ext_filename(self, fullname):
+        """Python 3.15 would add the platform to the name, which earlier versions do not find."""
+        return fullname.replace(".", "/") + ".abi3.so"
+
     def run(self):
         onednn = build_ffi["find_onednn"]()
         generated = build_ffi["make_ffi"](onednn).distutils_extension(self.build_temp)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dnnlpy._plan import machine
+
 settings.register_profile(
     "dnnlpy",
     max_examples=int(os.environ.get("DNNLPY_CASES", 200)),
@@ -12,6 +14,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("dnnlpy")
+machine.REWRITES = os.environ.get("DNNLPY_REWRITES") != "0"
 
 
 @pytest.fixture

@@ -66,5 +66,5 @@ def reads_past_rows() -> bool:
 def kernel_bytes(impl: str) -> int:
     """The memory of a primitive with its descriptor and code: a little more than was measured."""
     if not impl.startswith("brg"):
-        return 48 << 10
-    return (640 if VERSION >= (3, 3) else 96) << 10
+        return 64 << 10
+    return (900 if VERSION >= (3, 3) else 300) << 10

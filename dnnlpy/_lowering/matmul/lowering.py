@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..._core.algorithms import Link
+from ..._core.algorithms import FINITE_OR_NAN, Link
 from ..._core.dtypes import BF16, BYTES, F32, S32
 from ..._core.errors import UnimplementedError
 from ..._plan.blocked import is_whole
@@ -75,6 +75,8 @@ def _with_scales_last(p: Product) -> Product:
             scales.append((RESCALE, scale.unbroadcast().broadcast_to(p.dst.shape)))
             factor = Factor(factor.view, factor.before[:-1])
         factors.append(factor)
+    if scales and not all(factor.view.dtype in BYTES for factor in factors):
+        scales.append((FINITE_OR_NAN, None))  # the sum itself may have overflowed
     return p._replace(left=factors[0], right=factors[1], after=[*scales, *p.after])
 
 
