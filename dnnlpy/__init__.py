@@ -58,7 +58,9 @@ from ._ops.elementwise import (
     subtract,
     tanh,
 )
-from ._ops.inspection import explain, info
+from ._ops.explaining import explain
+from ._ops.inspection import info
+from ._ops.lookup import take
 from ._ops.matmul import Packed, matmul, pack
 from ._ops.movement import astype, convert_layout, transpose
 from ._ops.normalization import layer_norm, log_softmax, softmax
@@ -145,6 +147,7 @@ __all__ = [
     "sqrt",
     "square",
     "subtract",
+    "take",
     "tanh",
     "testing",
     "threads",

@@ -119,6 +119,7 @@ def reduction(algorithm: str, x: Array, axes: tuple[int, ...], p: float, eps: fl
         return np.asarray(ufunc.reduce(x, axes, keepdims=True, initial=start))
 
 
+FINE_STEPS = 254
 SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 
 
@@ -135,6 +136,13 @@ def quantize_rows(x: Array) -> tuple[Array, Array, Array]:
         scales[~np.isfinite(scales)] = np.nan
         zero_points = np.nan_to_num(np.rint(low / scales * np.float32(-255)))
         return np.nan_to_num(np.rint(x / scales) + zero_points).clip(0, 255), zero_points, scales
+
+
+def fine_parts(x: Array, whole: Array, zero_points: Array, scales: Array) -> Array:
+    """What `quantize_rows` has rounded away, from -1/2 to 1/2, as a whole number from 0 to 254."""
+    with np.errstate(all="ignore"):
+        rest = np.nan_to_num(x / scales + zero_points - whole)
+        return np.rint(rest * FINE_STEPS + FINE_STEPS / 2).clip(0, 255)
 
 
 def as_floats(x: Array) -> Array:
@@ -160,11 +168,17 @@ def saturate(x: Array, dtype: DType) -> Array:
     return np.asarray(np.clip(np.rint(as_floats(x)), *integer_range(dtype)))
 
 
-def frozen_product(x: Array, weights: Array | Quantized) -> Array:
+def packed_product(x: Array, weights: Array | Quantized, is_fine: bool) -> Array:
     """x @ weights as a pack takes it: with x rounded to bfloat16, or quantized by row."""
     with np.errstate(all="ignore"):
         if isinstance(weights, Quantized):
             whole, zero_points, scales = quantize_rows(x.astype(np.float32))
+            if is_fine:
+                whole = (
+                    as_floats(whole)
+                    + fine_parts(x.astype(np.float32), whole, zero_points, scales) / FINE_STEPS
+                    - 0.5
+                )
             return ((as_floats(whole) - zero_points) * scales) @ dequantize(weights)
         return as_floats(x.astype(BF16) if weights.dtype == BF16 else x) @ as_floats(weights)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, as_array, ceil_div
-from .dtypes import BF16, F32, S8, as_dtype
+from .dtypes import BF16, F32, S8, DType, as_dtype
 from .errors import InvalidArgumentsError, InvalidTypeError
 from .quantized import Quantized, positive_scale
 
@@ -14,13 +14,13 @@ _PAIR_LIMIT = 128 - 2.0**-14  # with a margin, so that rounding the two cannot r
 _BLOCK = 1 << 16  # elements to look at in one go
 
 
-class FrozenWeights:
+class PackedWeights:
     """What `pack` returns: a (K, N) matrix, and the dtype in which products with it are taken."""
 
     __array_ufunc__ = None
 
-    def __init__(self, weights: Array | Quantized) -> None:
-        self._weights = weights
+    def __init__(self, weights: Array | Quantized, activations: DType | None) -> None:
+        self._weights, self.activations = weights, activations
         self.shape, self.dtype = weights.shape, weights.dtype
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
@@ -30,6 +30,22 @@ class FrozenWeights:
     def weights(self) -> Array | Quantized:
         """The plain matrix: an array, or a Quantized for an int8 pack."""
         return self._weights
+
+
+def checked_activations(activations: Any, dtype: DType) -> DType | None:
+    """int16 if a pack of this dtype is to keep 16 bits of its other factor, and else None."""
+    asked = None if activations is None else as_dtype(activations)
+    if asked is not None and (dtype != S8 or asked not in (S8, np.int16)):
+        raise InvalidTypeError(
+            f"pack: activations is int8 or int16 for an int8 pack, not {asked} for {dtype}"
+        )
+    return None if asked == S8 else asked
+
+
+def is_pair_limited(values: Array) -> bool:
+    """Whether int8 weights keep the limit that `pair_limited_scales` describes."""
+    sums = np.add(values[:-1:2], values[1::2], dtype=np.int16)
+    return bool(np.abs(sums).max(initial=0) <= 128)
 
 
 def pair_limited_scales(weights: Array) -> Array:
@@ -50,7 +66,7 @@ def pair_limited_scales(weights: Array) -> Array:
         return positive_scale(largest) + 0 * largest.astype(F32)  # NaN stays NaN
 
 
-def frozen_form(
+def pack_form(
     weights: Any,
     dtype: Any,
     quantize: Callable[..., Quantized],
@@ -61,7 +77,7 @@ def frozen_form(
     dtype = F32 if dtype is None else as_dtype(dtype)
     if dtype not in (F32, BF16, S8):
         raise InvalidTypeError(f"pack: dtype is float32, bfloat16 or int8, not {dtype}")
-    if isinstance(weights, FrozenWeights):
+    if isinstance(weights, PackedWeights):
         weights = weights.weights
     if not isinstance(weights, Quantized):
         weights = as_array(weights, "pack: weights")

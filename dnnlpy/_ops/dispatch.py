@@ -126,6 +126,11 @@ def users_frame() -> tuple[FrameType, int]:
     return frame, level
 
 
+def users_line() -> str:
+    frame = users_frame()[0]
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+
+
 def warn(message: str) -> None:
     """Give a FallbackWarning at the user's line."""
     warnings.warn(message, FallbackWarning, stacklevel=users_frame()[1])

@@ -26,6 +26,11 @@ from .dispatch import apply, apply_binary, apply_unary, as_operand
 from .operation import Operation, Result
 
 
+def as_numbers(view: View) -> View:
+    """The view with bytes for bools, which oneDNN lacks."""
+    return view._replace(dtype=U8) if view.dtype == BOOL else view
+
+
 def shared_order(views: Sequence[View], shape: Shape) -> Shape | None:
     """The order in memory that NumPy gives the axes of an elementwise result."""
     if 0 in shape or len(shape) > 32 or all(view.unbroadcast().is_dense for view in views):
@@ -72,7 +77,7 @@ class Elementwise(Broadcasting):
         return Result(shape, sample.dtype, order, self.fallback(views, len(views)))
 
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
-        dst = dst._replace(dtype=U8) if dst.dtype == BOOL else dst
+        dst, *views = map(as_numbers, (dst, *views))
         elementwise(b, dst, views[0], self.epilogue(views))
 
     def formula(self, *arrays: Array) -> Array:

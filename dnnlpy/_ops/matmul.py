@@ -4,18 +4,21 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from .._core.algorithms import BINARY, DEQUANTIZE, QUANTIZE, Link
 from .._core.arrays import Array, as_array, check_dtype
 from .._core.dtypes import BYTES, F32, FLOATS, S8, S32, DType, as_dtype, native
-from .._core.errors import InvalidArgumentsError
+from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._core.naming import public
 from .._core.post_ops import PostOp, checked
 from .._core.quantized import Quantized, checked_parameters
-from .._core.weights import FrozenWeights, frozen_form
-from .dispatch import apply, apply_binary
+from .._core.weights import PackedWeights, checked_activations, is_pair_limited, pack_form
+from .._lowering.matmul.packed import PackKind
+from .dispatch import apply, apply_binary, as_operand
 from .elementwise import scalar
+from .lookup import lookup_of
 from .movement import astype
 from .packing import PackLayout, layout_for
 from .product import MatMul
@@ -134,13 +137,17 @@ def _output_quantization(dtype: DType | None, scale: Any, zero_point: Any) -> tu
     return scale, zero_point.astype(F32)
 
 
-class Packed(FrozenWeights):
+class Packed(PackedWeights):
     """A frozen (K, N) matrix, laid out for this CPU's matmul kernel. Make one with `pack`."""
 
-    def __init__(self, weights: Any, dtype: Any = None) -> None:
-        weights = frozen_form(weights, dtype, quantize, dequantize, astype)
+    def __init__(self, weights: Any, dtype: Any = None, activations: Any = None) -> None:
+        weights = pack_form(weights, dtype, quantize, dequantize, astype)
         self.shape, self.dtype = weights.shape, weights.dtype
-        self._layout = layout_for(self.shape, self.dtype)
+        self.activations = checked_activations(activations, self.dtype)
+        is_limited = isinstance(weights, Quantized) and is_pair_limited(weights.values)
+        self._layout = layout_for(
+            self.shape, PackKind(self.dtype, self.activations is not None, is_limited)
+        )
         self._array = self._layout.store(weights)
         self._product = _operation((), (), self._layout, False, None, False)
 
@@ -157,18 +164,46 @@ class Packed(FrozenWeights):
     def __rmatmul__(self, x: Any) -> Array:
         return matmul(x, self)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+        if (
+            ufunc is not np.matmul
+            or method != "__call__"
+            or inputs[0] is self
+            or options.keys() - {"out"}
+        ):
+            return NotImplemented
+        return matmul(inputs[0], self, out=options["out"][0] if options else None)
+
+    def __getitem__(self, index: Any) -> Array:
+        """`packed[:, ids]` is the columns at integer `ids`, in float32, as tied embeddings need."""
+        if (
+            type(index) is not tuple
+            or len(index) != 2
+            or type(index[0]) is not slice
+            or index[0] != slice(None)
+        ):
+            raise InvalidTypeError("a pack gives only whole columns, as in packed[:, ids]")
+        ids = np.arange(self.shape[1])[index[1]] if type(index[1]) is slice else index[1]
+        op = lookup_of("packed[:, ids]", ("pack", "ids"), 1, self._layout)
+        return apply(op, (self._array, as_operand(ids, "packed[:, ids]: ids")))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return public(pack), (self.weights, self.dtype.name)
+        return public(pack), (
+            self.weights,
+            self.dtype.name,
+            *["int16"] * (self.activations is not None),
+        )
 
     def __repr__(self) -> str:
         blocked = self._layout.slabs[0].blocked
         return f"<Packed {self.dtype} {self.shape} as {blocked.tag if blocked else 'ab'}>"
 
 
-def pack(weights: Any, dtype: Any = None) -> Packed:
+def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Packed:
     """A frozen copy of a (K, N) matrix, for `matmul(x, packed)` or `x @ packed` with any x.
 
     It is float32 unless `dtype` asks otherwise. bfloat16 rounds the weights, and x at each call.
-    int8 quantizes the weights by column, and x by row at each call.
+    int8 quantizes the weights by column, and x by row at each call: to 8 bits, or to about 16 with
+    `activations=np.int16`.
     """
-    return Packed(weights, dtype)
+    return Packed(weights, dtype, activations)

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from .._core.algorithms import Link
 from .._core.arguments import layout_axes
 from .._core.arrays import Array, check_dtype
-from .._core.dtypes import FLOATS, INTEGERS, DType, as_dtype, is_number
+from .._core.dtypes import BOOL, F32, FLOATS, INTEGERS, S32, DType, as_dtype, is_number
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._lowering.copy.casting import cast
 from .._lowering.copy.copying import copy, in_numpy_tiles
 from .._plan.builder import Builder
 from .._plan.views import View
 from .dispatch import apply_unary, as_operand
-from .elementwise import shared_order
+from .elementwise import Elementwise, as_numbers, shared_order
 from .operation import Operation, Result
 
 
@@ -36,12 +37,20 @@ class Copy(Operation):
         return Result(src.shape, self.dtype, shared_order(views, src.shape))
 
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
-        (src,) = views
+        src = views[0] if dst.dtype == BOOL else as_numbers(views[0])
         if dst.dtype == src.dtype or (dst.dtype in FLOATS and src.dtype in FLOATS + INTEGERS):
             copy(b, dst, src)
         elif dst.size:
             why = "oneDNN lacks this dtype, or rounds and saturates where NumPy truncates and wraps"
             in_numpy_tiles(b, cast, dst, src, why)
+
+    def with_epilogue(
+        self, links: Sequence[Link], operands: Sequence[str], dtype: DType
+    ) -> Operation | None:
+        """A chain converts to float32 as it reads."""
+        if self.dtype != F32 or dtype == S32:
+            return None
+        return Elementwise(self.name, self.operands).with_epilogue(links, operands, dtype)
 
     def reference(self, *arrays: Array) -> Array:
         return arrays[0] if self.dtype is None else arrays[0].astype(self.dtype)

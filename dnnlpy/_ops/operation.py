@@ -45,10 +45,12 @@ class Operation:
     _: KW_ONLY
     links: tuple[Link, ...] = ()  # the epilogue, whose operands come last
     dtype: DType | None = None  # of the result, if the caller has asked for one
+    writes: bool = False  # whether it changes an operand, so that it must run, and in its place
 
     takes_epilogue: ClassVar[bool] = False  # whether `lower` applies the links
     takes_numbers: ClassVar[bool] = True  # or any dtype of a fixed size
     only_copies: ClassVar[bool] = False
+    runs_in_numpy: ClassVar[bool] = False  # whether it has no kernel, and so no plan to keep
 
     def result(self, views: Sequence[View]) -> Result:
         """Check that the operands go together, and describe the result."""

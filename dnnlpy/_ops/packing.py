@@ -6,19 +6,16 @@ from functools import lru_cache
 import numpy as np
 
 from .._core.arrays import Array, Shape, ceil_div, round_up
-from .._core.dtypes import F32, S8, U8, DType
+from .._core.dtypes import BF16, F32, S8
 from .._core.quantized import Quantized
 from .._ffi.programs import address_of
 from .._lowering.copy.copying import copy
 from .._lowering.matmul.kernel import is_fast
-from .._lowering.matmul.layouts import weights_layout
-from .._lowering.matmul.lowering import LONGEST_INT32_SUM
-from .._lowering.matmul.packed import column_constants
-from .._lowering.matmul.splitting import LONGEST_FLOAT_SUM
-from .._plan.blocked import read_view
+from .._lowering.matmul.layouts import longest_sum, pack_layout
+from .._lowering.matmul.packed import PackKind, column_constants
+from .._plan.blocked import read_columns, read_view
 from .._plan.buffers import allocate, sealed
 from .._plan.builder import Builder
-from .._plan.machine import NOMINAL_ROWS
 from .._plan.routines import Routine
 from .._plan.views import View
 
@@ -28,7 +25,7 @@ _MOST_SLABS = 16  # each is a step of every plan; a longer K is stored plain
 @dataclass(frozen=True, eq=False)
 class PackLayout:
     shape: Shape
-    dtype: DType
+    kind: PackKind
     slabs: tuple[View, ...]  # each has as many rows as one kernel can sum accurately
     columns: tuple[View, ...]  # the `column_constants` of an int8 pack
     nbytes: int
@@ -56,28 +53,43 @@ class PackLayout:
         if isinstance(weights, Quantized):
             for view, values in zip(self.columns, column_constants(matrix, weights.scale)):
                 view.resolve([address_of(raw)])[...] = values
-        return np.ndarray(self.shape, self.dtype, sealed(raw), strides=(0, 0))
+        return np.ndarray(self.shape, self.kind.dtype, sealed(raw), strides=(0, 0))
 
     def load(self, stored: Array) -> Array | Quantized:
         bases = [address_of(stored)]
-        plain = np.concatenate([read_view(slab, bases).astype(self.dtype) for slab in self.slabs])
+        plain = np.concatenate(
+            [read_view(slab, bases).astype(self.kind.dtype) for slab in self.slabs]
+        )
         return Quantized(plain, self.columns[0].resolve(bases), axis=1) if self.columns else plain
+
+    def load_columns(self, stored: Array, indices: Array) -> Array:
+        """The columns at these indices, in float32."""
+        bases, (k, n) = [address_of(stored)], self.shape
+        columns = _checked(indices, n)
+        values = np.concatenate([read_columns(slab, bases, columns.ravel()) for slab in self.slabs])
+        values = values.astype(F32).reshape(k, *indices.shape)
+        return values * self.columns[0].resolve(bases)[columns] if self.columns else values
+
+
+def _checked(indices: Array, count: int) -> Array:
+    np.broadcast_to(False, (count,))[indices]  # NumPy's error for one that is out of range
+    return indices.astype(np.intp) % max(count, 1)
 
 
 @lru_cache(256)
-def layout_for(shape: Shape, dtype: DType) -> PackLayout:
-    k, n = shape
-    stored = dtype if is_fast(dtype) else F32  # where this CPU has no exact, fast kernel
-    count = ceil_div(k, LONGEST_INT32_SUM if stored == S8 else LONGEST_FLOAT_SUM)
+def layout_for(shape: Shape, kind: PackKind) -> PackLayout:
+    (k, n), dtype = shape, kind.dtype
+    stored = F32 if dtype == BF16 and not is_fast(dtype) else dtype
+    count = ceil_div(k, longest_sum(stored))
     height = round_up(ceil_div(k, count)) if 1 < count <= _MOST_SLABS else max(k, 1)
     slabs, offset = [], 0
     for start in range(0, max(k, 1), height):
         slab = View.dense(0, (min(height, k - start), n), stored, offset)
-        src = View.dense(0, (NOMINAL_ROWS, slab.shape[0]), U8 if stored == S8 else stored)
-        blocked = weights_layout(src, slab.shape, stored, View.dense(0, (NOMINAL_ROWS, n), F32))
-        slabs.append(slab._replace(blocked=blocked))
+        if blocked := pack_layout(slab.shape[0], n, stored):
+            slab = slab._replace(
+                blocked=blocked, strides=(0, blocked.padded_shape[0] * stored.itemsize)
+            )
+        slabs.append(slab)
         offset += round_up(blocked.size if blocked else slab.size * stored.itemsize)
     columns = [View.dense(0, (n,), F32, offset + 4 * n * row) for row in range(3 * (dtype == S8))]
-    return PackLayout(
-        shape, dtype, tuple(slabs), tuple(columns), offset + 4 * n * len(columns) + 64
-    )
+    return PackLayout(shape, kind, tuple(slabs), tuple(columns), offset + 4 * n * len(columns) + 64)

@@ -93,9 +93,9 @@ class MatMul(Operation):
 
     def _natural_dtype(self, a: DType, b: DType) -> DType | None:
         if self.pack:
-            if self.pack.dtype == F32 or a.kind == "c":
+            if self.pack.kind.dtype == F32 or a.kind == "c":
                 return float_result(a, F32)
-            return BF16 if (a, self.pack.dtype) == (BF16, BF16) else F32
+            return BF16 if (a, self.pack.kind.dtype) == (BF16, BF16) else F32
         if self.before_a or self.before_b:
             return float_result(a, b, F32)
         return S32 if a in BYTES and b in BYTES else float_result(a, b)
@@ -123,7 +123,7 @@ class MatMul(Operation):
             self.fpmath,
         )
         if self.pack:
-            packed_matmul(b, product, self.pack.dtype, *self.pack.parts(right[0]))
+            packed_matmul(b, product, self.pack.kind, *self.pack.parts(right[0]))
         elif self.compression:
             compressed_matmul(b, product, self.compression)
         else:
@@ -147,7 +147,7 @@ class MatMul(Operation):
         left, right, rest = self._split(arrays)
         a = _real(self.before_a, *left)
         if self.pack:
-            product = formulas.frozen_product(a, self.pack.load(right[0]))
+            product = formulas.packed_product(a, self.pack.load(right[0]), self.pack.kind.is_fine)
         else:
             product = a @ _real(self.before_b, *right)
         return formulas.chain(self.links, np.asarray(product), *map(formulas.as_floats, rest))

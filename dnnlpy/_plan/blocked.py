@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -106,6 +107,19 @@ def read_blocked(address: int, desc: Desc) -> Array:
 def read_view(view: View, bases: Sequence[int]) -> Array:
     """The elements of any view: in place if it is plain, and else a copy."""
     return read_blocked(view.address(bases), view.blocked) if view.blocked else view.resolve(bases)
+
+
+def read_columns(matrix: View, bases: Sequence[int], columns: Array) -> Array:
+    """A copy of some columns of a matrix in any layout."""
+    if not (desc := matrix.blocked):
+        return matrix.resolve(bases)[:, columns]
+    offsets = _row_offsets(desc) + offset_of(desc, (0, columns))
+    return _flat(matrix.address(bases), desc, desc.dtype)[offsets]
+
+
+@lru_cache(64)
+def _row_offsets(desc: Desc) -> Array:
+    return offset_of(desc, (np.arange(desc.shape[0])[:, None], 0))
 
 
 def write_blocked(address: int, desc: Desc, values: Array) -> None:

@@ -59,6 +59,8 @@ ENOUGH_ROWS = 192  # to hide the reading of weights, wherever they come from
 WEIGHT_BYTES_A_ROW = 128 << 10  # from a cache, one row hides the reading of this many
 UNPACKED_READS = 8  # a kernel may copy weights that are not packed, which costs this many reads
 CONVERTED_ROWS_TILE = 2 << 20  # elements of x that a pack converts at a time
+MOST_ROWS = 512  # of a lane's tile
+FEW_ROWS = 2  # up to here, lanes share a pack's columns, where a kernel would share them itself
 TINY_MATRICES_TILE = 128 << 10
 DOTS_TILE = 16 << 10  # rows
 LONG_DOT = 2048
@@ -76,6 +78,11 @@ def across_batch_nanoseconds(m: int, n: int, k: int) -> float:
 def converted_part(rows: int) -> int:
     """The elements of a factor to convert at a time: in cache for few rows, and more for many."""
     return min(max(rows << 11, 128 << 10), 2 << 20)
+
+
+def halves_pay(m: int, n: int, k: int) -> bool:
+    """Whether an 8-bit product without VNNI is faster on twice the rows than in float32."""
+    return m <= 32 and n * k >= 1 << 16
 
 
 def dots_pay(m: int, n: int, k: int) -> bool:

@@ -1,5 +1,6 @@
 """Routines, which choose and run the plan for a call."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from .buffers import return_arena, take_arena
 from .builder import Builder
 from .cache import Entry, cached
 from .plans import Plan
-from .reports import LISTENERS, report
+from .reports import LISTENERS, Timed, listener, report
 
 Lowering = Callable[[Builder], None]
 
@@ -48,6 +49,9 @@ class Routine(Entry):
         """Run on exact ndarrays, one for each slot."""
         plan = self._serial or self.plan(get_num_threads())
         if LISTENERS:
+            if listener().wants_times:
+                _run_timed(plan, arrays)
+                return
             report(plan)
         if plan.stack_program:
             if status := run_arrays(plan.stack_program, 0, len(arrays), [*map(id, arrays)]):
@@ -61,6 +65,24 @@ class Routine(Entry):
     def resume(self, status: int, arrays: Sequence[Array]) -> None:
         """Finish a call whose `stack_program` stopped."""
         self.plan(get_num_threads()).resume(status, [0, *map(address_of, arrays)])
+
+
+def _run_timed(plan: Plan, arrays: Sequence[Array]) -> None:
+    """Run a plan step by step, and report how long each took."""
+    arena = take_arena(plan.arena_bytes)
+    bases, seconds = [arena[0], *map(address_of, arrays)], []
+    report(Timed(plan, seconds))
+    for step in plan.steps:
+        alone = Plan([step], plan.arena_bytes, (), False, None)
+        with LOCK:
+            alone.compile()
+        start = time.perf_counter()
+        is_done = alone.run(bases)
+        seconds.append(time.perf_counter() - start)
+        if not is_done and plan.recovery:
+            plan.recovery(bases)
+            break
+    return_arena(arena)
 
 
 def make_plan(lower: Lowering, threads: int, careful: bool, recovers: bool) -> Plan:

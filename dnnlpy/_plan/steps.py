@@ -33,6 +33,13 @@ class Step:
     def kernels(self) -> dict[Kernel, None]:
         return {kernel: None for body in self.bodies for kernel in body.kernels}
 
+    @property
+    def title(self) -> str:
+        """A few words for what it does."""
+        if self.bodies:
+            return "tiles of " + ", ".join(dict.fromkeys(s.title for s in self.bodies[0].steps))
+        return next(self.describe()).split(":")[0]
+
     def native(self) -> programs.Step:
         return programs.PYTHON_STEP
 
@@ -148,11 +155,15 @@ class PlanStep(Step):
 
     body: "Plan"
     operands: tuple[programs.Address, ...]
-    title: str
+    name: str
 
     @property
     def bodies(self) -> tuple["Plan"]:
         return (self.body,)
+
+    @property
+    def title(self) -> str:
+        return self.name
 
     def __post_init__(self) -> None:
         self.is_native = self.body.is_native

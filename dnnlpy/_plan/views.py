@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core.arrays import Array, Shape
 from .._core.dtypes import DType, label
 from .._ffi.descs import Desc, with_strides
-from .._ffi.programs import array_at
+from .._ffi.programs import array_at, extent
 
 ARENA, ABSOLUTE = 0, -1  # slots; a call's operands are numbered from 1
 
@@ -157,6 +159,13 @@ class View(NamedTuple):
     def phantom(self) -> Array:
         """An ndarray of this layout for NumPy's view arithmetic. It has no data: never read it."""
         return array_at(PHANTOM_BASE + self.offset, self.shape, self.strides, self.dtype)
+
+    def in_new_memory(self) -> Array:
+        """An array of zeros with this shape and these strides."""
+        before, span = (
+            extent(self.shape, self.strides, self.dtype.itemsize) if self.size else (0, 0)
+        )
+        return np.ndarray(self.shape, self.dtype, np.zeros(span, np.uint8), before, self.strides)
 
     def address(self, bases: Sequence[int]) -> int:
         return self.offset + (0 if self.slot == ABSOLUTE else bases[self.slot])

@@ -43,6 +43,7 @@ from .functions import (
     sqrt,
     square,
     subtract,
+    take,
     tanh,
     transpose,
 )
@@ -104,6 +105,7 @@ __all__ = [
     "square",
     "submemory",
     "subtract",
+    "take",
     "tanh",
     "transpose",
 ]

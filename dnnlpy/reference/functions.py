@@ -16,7 +16,7 @@ from .._core.naming import named
 from .._core.post_ops import PostOp, checked
 from .._core.quantized import Quantized, along, quantization_of
 from .._core.scalars import is_python_scalar, scalar_beside, within_range
-from .._core.weights import FrozenWeights, frozen_form
+from .._core.weights import PackedWeights, checked_activations, pack_form
 
 
 def _finish(result: Array, out: Array | None) -> Array:
@@ -127,6 +127,12 @@ def convert_layout(x: Any, source: str, target: str, *, out: Array | None = None
     return transpose(x, layout_axes(source, target, x.ndim), out=out)
 
 
+def take(x: Any, indices: Any, axis: int = 0, *, out: Array | None = None) -> Array:
+    """np.take, in the dtype of x."""
+    result = np.asarray(np.take(as_array(x, "x", numbers=False), indices, axis))
+    return result if out is None else _finish(result, out)
+
+
 def astype(x: Any, dtype: Any, *, out: Array | None = None) -> Array:
     """x.astype(dtype), in that dtype."""
     with np.errstate(all="ignore"):
@@ -151,9 +157,10 @@ def dequantize(q: Quantized, *, out: Array | None = None) -> Array:
     return _finish(formulas.dequantize(q), out)
 
 
-def pack(weights: Any, dtype: Any = None) -> FrozenWeights:
+def pack(weights: Any, dtype: Any = None, activations: Any = None) -> PackedWeights:
     """Weights for this module's `matmul`, rounded or quantized as dn.pack does it."""
-    return FrozenWeights(frozen_form(weights, dtype, quantize, dequantize, astype))
+    matrix = pack_form(weights, dtype, quantize, dequantize, astype)
+    return PackedWeights(matrix, checked_activations(activations, matrix.dtype))
 
 
 def matmul(
@@ -168,16 +175,16 @@ def matmul(
     out_zero_point: Any = None,
 ) -> Array:
     """post_ops(a @ b + bias). An integer `dtype` rounds and saturates; a float one is ignored."""
-    a, b = (x if isinstance(x, Quantized | FrozenWeights) else as_array(x, "x") for x in (a, b))
-    whole = a.dtype.kind in "biu" and b.dtype.kind in "biu" and not isinstance(b, FrozenWeights)
+    a, b = (x if isinstance(x, Quantized | PackedWeights) else as_array(x, "x") for x in (a, b))
+    whole = a.dtype.kind in "biu" and b.dtype.kind in "biu" and not isinstance(b, PackedWeights)
     if dtype is not None:
         dtype = as_dtype(dtype)
     elif out_scale is not None and out is not None:
         dtype = out.dtype
     elif whole and not isinstance(a, Quantized) and not isinstance(b, Quantized):
         dtype = S32 if a.dtype in BYTES and b.dtype in BYTES else np.result_type(a, b)
-    if isinstance(b, FrozenWeights):
-        value = formulas.frozen_product(_real(a), b.weights)
+    if isinstance(b, PackedWeights):
+        value = formulas.packed_product(_real(a), b.weights, b.activations is not None)
     elif whole and dtype is not None and dtype.kind in "biu" and dtype not in BYTES:
         value = (_whole(a) @ _whole(b)).astype(dtype)  # wraps, as NumPy's integers do
     else:

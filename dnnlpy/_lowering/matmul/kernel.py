@@ -1,7 +1,8 @@
 """The matmul primitive itself, in the forms that it gets right and runs fast."""
 
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
+from ..._core.algorithms import Link
 from ..._core.arrays import round_up
 from ..._core.dtypes import BF16, BYTES, F16, F32, S8, S32, DType
 from ..._ffi.descs import Desc, format_tags, with_tag
@@ -20,6 +21,7 @@ from ..chains import (
 )
 from ..copy.copying import copy
 from ..epilogue import Found, with_epilogue
+from .panels import LARGEST_OPERAND, as_filters, as_image, pointwise_kernel
 from .product import Factor, Product
 
 LONGEST_AXIS = 1 << 22
@@ -48,7 +50,7 @@ def operand_dtypes(p: Product) -> tuple[DType, DType]:
     if (
         right == S8
         and left in BYTES
-        and is_fast(S8)
+        and (is_fast(S8) or (p.cannot_saturate and not p.left.before and not p.right.before))
         and all(map(_is_shifted_evenly, (p.left, p.right)))
     ):
         return left, right
@@ -71,10 +73,16 @@ def multiply(b: Builder, p: Product) -> bool:
         copy(b, padded, p.left.view.unbroadcast())
         p = p._replace(left=Factor(padded.broadcast_to(p.left.view.shape)))
 
-    def find(dst: View, after: Chain) -> Found | None:
-        return _find(b, p._replace(dst=dst, after=after))
+    filters = p.right.view.blocked and as_filters(p.right.view.blocked)
 
-    can_read = partial(_is_post_operand, dst=p.dst)
+    def find(dst: View, after: Chain) -> Found | None:
+        part = p._replace(dst=dst, after=after)
+        return _find_pointwise(b, part, filters) if filters else _find(b, part)
+
+    def can_read(view: View) -> bool:
+        is_column = view.unbroadcast().size > 1 and view.unbroadcast().shape[-1] < p.sizes[1]
+        return _is_post_operand(view, p.dst) and not (filters and (is_column or view.dtype != F32))
+
     return with_epilogue(b, p.dst, p.after, find, can_read, p.partial_dtype)
 
 
@@ -103,16 +111,37 @@ def _is_post_operand(view: View, dst: View) -> bool:
     return own.shape in forms
 
 
-def _find(b: Builder, p: Product) -> Found | None:
-    after, rank = p.after, p.dst.ndim
+def _operands(p: Product) -> tuple[dict[str, View], tuple[Link, ...]]:
+    """The kernel's views by argument name, and its post-ops. A leading row to add is its bias."""
+    after = p.after
     views = {"src": p.left.view, "weights": p.right.view, "dst": p.dst}
     link, first = after[0] if after else (None, None)
     if link == ADD and first and first.dtype == F32 and _is_row(first):
         views["bias"], after = first, after[1:]
     post_ops, post_views = as_post_ops(after)
-    views = {name: _own(view) for name, view in {**views, **post_views}.items()}
+    return {name: _own(view) for name, view in {**views, **post_views}.items()}, tuple(post_ops)
+
+
+def _find_pointwise(b: Builder, p: Product, filters: Desc) -> Found | None:
+    x, dst = p.left.view, p.dst
+    if p.batch or not (x.is_dense and dst.is_dense) or max(x.size, dst.size) > LARGEST_OPERAND:
+        return None
+    if p.left.before or p.right.before or dst.dtype != F32 or x.dtype == S8:
+        return None
+    views, post_ops = _operands(p)
+    descs = {name: filters if view.blocked else as_image(view) for name, view in views.items()}
+    if "bias" in views:
+        descs["bias"] = View.dense(0, dst.shape[-1:], F32).desc
+    kernel = pointwise_kernel(descs, Spec("", (), post_ops=post_ops, threads=b.team_for(p.cost)))
+    return Found(kernel, list(views.values())) if kernel else None
+
+
+def _find(b: Builder, p: Product) -> Found | None:
+    (views, post_ops), rank = _operands(p), p.dst.ndim
     # brgemm reads a column only at rank 3, and heads interleaved by row only at rank 4.
-    has_column = any(views[name].shape[0] > 1 == views[name].shape[1] for name in post_views)
+    has_column = any(
+        view.shape[0] > 1 == view.shape[1] for name, view in views.items() if "post" in name
+    )
     interleaved = any(view.shape[0] > 1 and view.order[0] != 0 for view in views.values())
     if (rank == 2 and has_column) or (rank == 3 and interleaved and not p.right.view.blocked):
         if p.right.view.blocked and not _batched_layout(p.right.view.blocked):
@@ -127,7 +156,7 @@ def _find(b: Builder, p: Product) -> Found | None:
     spec = Spec(
         "matmul",
         tuple((name, view.desc) for name, view in views.items()),
-        post_ops=tuple(post_ops),
+        post_ops=post_ops,
         masks=tuple((name, 0, ()) for name in shifts),
         fpmath=p.fpmath,
         threads=b.team_for(p.cost),
@@ -156,7 +185,8 @@ def _is_gemm_right(p: Product) -> bool:
     views = p.left.view, p.right.view, p.dst
     is_large_and_dense = not p.batch and min(p.sizes) >= 512 and all(v.is_dense for v in views)
     dtype = p.right.view.dtype
-    return not p.after and (dtype == F32 or (dtype == BF16 and is_large_and_dense))
+    is_exact = dtype == S8 and p.cannot_saturate and p.dst.dtype in (S32, F32) and not has_vnni()
+    return not p.after and (dtype == F32 or is_exact or (dtype == BF16 and is_large_and_dense))
 
 
 @optional
@@ -166,7 +196,7 @@ def _prefers_gemm(p: Product) -> bool:
         return False
     if right.dtype == F32:
         return machine.gemm_pays(*p.sizes, left.is_dense, right.is_dense)
-    return not has_amx() and _is_gemm_right(p._replace(after=()))
+    return right.dtype == BF16 and not has_amx() and _is_gemm_right(p._replace(after=()))
 
 
 def _is_row(view: View) -> bool:

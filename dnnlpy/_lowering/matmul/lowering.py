@@ -12,6 +12,7 @@ from ..chains import MUL, RESCALE, map_operands
 from ..copy.copying import dense_copy
 from ..elementwise.lowering import elementwise
 from . import batches, converting, vectors
+from .halving import in_narrow_halves
 from .kernel import multiply, operand_dtypes
 from .product import Factor, Product
 from .splitting import (
@@ -39,6 +40,8 @@ def matmul(b: Builder, p: Product) -> None:
     p = p.broadcast() if b.careful else _with_scales_last(p.broadcast())
     if p.dst.dtype != S32:
         p = p._replace(after=map_operands(p.after, partial(_fusable_if_small, b, p)))
+    if in_narrow_halves(b, p, matmul):
+        return
     in_bytes = operand_dtypes(p)[0] in BYTES
     if p.after and p._replace(after=()).is_exact:
         exact = b.temp(p.dst.shape, p.dst.dtype)

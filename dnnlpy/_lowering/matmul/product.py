@@ -12,6 +12,7 @@ from ..._plan.machine import Cost, product_cost
 from ..._plan.sharing import is_even
 from ..._plan.views import View
 from ..chains import MUL, Chain, map_operands, operands_of, rebind
+from .panels import with_columns
 
 
 class Factor(NamedTuple):
@@ -35,6 +36,7 @@ class Product(NamedTuple):
     right: Factor
     after: Chain = ()
     fpmath: str = "strict"
+    cannot_saturate: bool = False  # whether its 8-bit terms are small enough to need no VNNI
     widened: bool = False  # asks for float32, because oneDNN has refused the operands as they are
 
     @property
@@ -116,7 +118,9 @@ class Product(NamedTuple):
         m, n, k = rank, rank + 1, rank + 2
 
         def follow(view: View, *matrix: int) -> Sequence[int | None]:
-            return [None] * view.ndim if view.blocked else [*range(rank), *matrix]
+            if view.blocked:  # only a pack's strides say where its columns start
+                return [None, n] if view.strides[-1] else [None] * view.ndim
+            return [*range(rank), *matrix]
 
         axes = [
             follow(self.dst, m, n),
@@ -127,9 +131,16 @@ class Product(NamedTuple):
         ]
 
         def on_tile(b: Builder, *views: View) -> None:
+            views = tuple(map(_with_own_layout, views))
             body(b, self.rebound(views), *views[len(views) - len(whole) :])
 
         tiled(b, grid, chunk, [*self.views(), *whole], on_tile, lanes, axes)
+
+
+def _with_own_layout(view: View) -> View:
+    if view.blocked and view.blocked.shape != view.shape:
+        return view._replace(blocked=with_columns(view.blocked, view.shape[-1]))
+    return view
 
 
 Lower = Callable[[Builder, Product], None]

@@ -1,0 +1,72 @@
+"""Looking values up by index: `take`, and the columns of a pack."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from .._core.arguments import as_axis, as_int
+from .._core.arrays import Array
+from .._core.dtypes import F32
+from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._plan.builder import Builder
+from .._plan.views import View
+from .dispatch import apply, as_operand
+from .operation import Operation, Result
+from .packing import PackLayout
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Operation):
+    """The first operand at the indices of the second. oneDNN has no such kernel."""
+
+    axis: int
+    pack: PackLayout | None = None  # if the first operand stands for one
+
+    runs_in_numpy = True
+    takes_numbers = False
+
+    def result(self, views: Sequence[View]) -> Result:
+        table, indices = views
+        if indices.dtype.kind not in "iu":
+            raise InvalidTypeError(f"{self.name}: indices must be integers, not {indices.dtype}")
+        axis = as_axis(self.axis, table.ndim, f"{self.name}: axis")
+        shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
+        # A column is stored in one piece, so that `packed[:, ids].T` is dense.
+        return (
+            Result(shape, F32, (*range(1, len(shape)), 0))
+            if self.pack
+            else Result(shape, table.dtype)
+        )
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        self.by_numpy(b, dst, views, "oneDNN has no lookup")
+
+    def formula(self, *arrays: Array) -> Array:
+        table, indices = arrays
+        try:
+            if self.pack:
+                return self.pack.load_columns(table, indices)
+            return table[(slice(None),) * (self.axis % table.ndim) + (indices,)]
+        except IndexError as error:
+            raise InvalidIndexError(f"{self.name}: {error}") from None
+
+    def reference(self, *arrays: Array) -> Array:
+        return self.formula(*arrays)
+
+
+class InvalidIndexError(InvalidArgumentsError, IndexError):
+    """An index is out of range."""
+
+
+lookup_of = lru_cache(256)(Lookup)
+
+
+def take(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Array:
+    """The slices of `x` along `axis` at integer `indices`, whose shape takes that axis's place.
+
+    It is np.take, but with 0 as the default axis. Unlike `table[indices]`, it lets `freeze` record
+    a lookup in an array that the body captures.
+    """
+    operands = as_operand(x, "take: x", numbers=False), as_operand(indices, "take: indices")
+    return apply(lookup_of("take", ("x", "indices"), as_int(axis, "take: axis")), operands, out)
