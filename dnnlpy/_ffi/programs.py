@@ -98,13 +98,13 @@ def array_at(address: int, shape: Shape, strides: Shape, dtype: DType) -> Array:
     """An ndarray on memory that the caller keeps alive."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    before, span = _extent(shape, strides, dtype.itemsize)
+    before, span = extent(shape, strides, dtype.itemsize)
     buffer = ffi.buffer(ffi.cast(_BYTES, address - before), span)
     return np.ndarray(shape, dtype, buffer, before, strides)
 
 
 @lru_cache(1024)
-def _extent(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+def extent(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """How many bytes lie before the first element, and how many there are in all."""
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
     return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + itemsize

@@ -36,3 +36,14 @@ def replaced(
         if (new := replaced(item, kind, change, inside)) is not item:
             store(value, key, new)
     return value
+
+
+def mapped(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of a nest of tuples, lists and dicts, with change(x) for each x of this kind."""
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, tuple) or type(value) is list:
+        return getattr(value, "_make", type(value))([mapped(x, kind, change) for x in value])
+    if type(value) is dict:
+        return {key: mapped(item, kind, change) for key, item in value.items()}
+    return value

@@ -4,6 +4,7 @@ import functools
 import types
 import weakref
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -12,8 +13,9 @@ from .._core.arrays import Array
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._ops.matmul import Packed
 from .._plan.cache import ENTRIES, remember
+from .containers import mapped
 from .fuse import call_wrapped
-from .graph import Graph, Layout
+from .graph import Graph, Layout, Root
 from .lazy import Lazy
 from .rehearsal import Rehearsal
 from .running import GraphRoutine
@@ -21,6 +23,10 @@ from .trace import ARRAY_TYPES
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_BAD_RESULT = (
+    "freeze: the body must return arrays that it computes from its array arguments, alone or in "
+    "tuples, lists and dicts. For other results, such as a view of an argument, use dn.fuse"
+)
 
 
 def freeze(function: Callable[P, R]) -> Callable[P, R]:
@@ -88,17 +94,15 @@ class _Recording(GraphRoutine):
     """A graph with the inputs that are not arguments. It lets go of them when an object dies."""
 
     def __init__(self, trace: Rehearsal, objects: Iterable[Any]) -> None:
-        result = trace.result
-        self._is_tuple = type(result) is tuple
-        values = result if self._is_tuple else (result,)
-        if not all(type(v) is Lazy and type(v.state) is Layout and v.root >= 0 for v in values):
-            raise InvalidArgumentsError(
-                "freeze: the body must return an array, or a tuple of them, that it computes from "
-                "its array arguments. For other results, use dn.fuse"
-            )
-        roots = tuple(sorted({value.root for value in values}))
+        values: list[Lazy] = []
+        self._result = mapped(
+            trace.result, Lazy | np.ndarray, functools.partial(_as_output, values)
+        )
+        roots = tuple(sorted({value.root for value in values if value.root >= 0}))
         super().__init__(Graph(tuple(trace.nodes), roots))
-        self._results = [(roots.index(value.root), value.state) for value in values]
+        self._places = {root: index for index, root in enumerate(roots)}
+        self._written = trace.written
+        _check_is_plain(self._result)
         self._held = held = types.SimpleNamespace(constants=trace.inputs[trace.arguments :])
         self.grow(trace.own_bytes)
         trace.close()
@@ -113,6 +117,41 @@ class _Recording(GraphRoutine):
         return type(self._held.constants) is not list
 
     def replay(self, arrays: list[Array]) -> Any:
+        for index in self._written:
+            if not arrays[index].flags.writeable:
+                raise InvalidArgumentsError(
+                    "freeze: the body writes to an argument that is read-only"
+                )
         outputs = self.evaluate(arrays + self._held.constants)
-        results = [place.within(outputs[index]) for index, place in self._results]
-        return tuple(results) if self._is_tuple else results[0]
+
+        def value(output: _Output) -> Any:
+            if output.root < 0:
+                return arrays[~output.root]
+            array = output.place.within(outputs[self._places[output.root]])
+            return array[()] if output.is_scalar else array
+
+        return mapped(self._result, _Output, value)
+
+
+@dataclass
+class _Output:
+    root: Root
+    place: Layout
+    is_scalar: bool
+
+
+def _as_output(values: list[Lazy], value: Any) -> _Output:
+    is_recorded = type(value) is Lazy and type(value.state) is Layout
+    if not is_recorded or (value.root < 0 and value.owner is not None):
+        raise InvalidArgumentsError(_BAD_RESULT)
+    values.append(value)
+    return _Output(value.root, value.state, value.is_scalar)
+
+
+def _check_is_plain(result: Any) -> None:
+    """Raise if the result holds something that each call could not be given anew."""
+    if isinstance(result, tuple) or type(result) in (list, dict):
+        for item in result.values() if type(result) is dict else result:
+            _check_is_plain(item)
+    elif not isinstance(result, _Output | int | float | str | np.generic | None):
+        raise InvalidArgumentsError(_BAD_RESULT)

@@ -23,16 +23,19 @@ class Step(NamedTuple):
 def fuse_steps(graph: Graph) -> list[Step]:
     """The steps that the outputs need, in an order that they can run in."""
     uses: Counter[Root] = Counter(graph.outputs)
+    uses.update(root for root, node in enumerate(graph.nodes) if node[0].op.writes)
     for root in reversed(range(len(graph.nodes))):
         if uses[root]:
             for source in graph.nodes[root][1:]:
                 uses[source] += 1
     steps: dict[Root, Step] = {}
+    last_write = -1  # a step that came before it must not move behind it
     for step in plain_steps(graph):
         if not uses[step.root]:
             continue
+        last_write = step.root if step.call.op.writes else last_write
         for index, source in enumerate(step.sources[:2]):
-            first = steps.get(source) if uses[source] == 1 else None
+            first = steps.get(source) if uses[source] == 1 and source > last_write else None
             if first and (call := _joined(first.call, step.call, index)):
                 del steps[source]
                 sources = first.sources + step.sources[:index] + step.sources[index + 1 :]

@@ -1,7 +1,6 @@
 """The recorded graph. Its parts are interned, so that recording hashes identities, not shapes."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from .._ffi.programs import address_of
 from .._ops.operation import Operation
 from .._plan.cache import memoized
 from .._plan.views import PHANTOM_BASE, View
+from .containers import mapped
 
 # A value's root is the index of the node that computes it, or ~i for the graph's input i.
 Root = int
@@ -36,7 +36,9 @@ class Layout:
             return root
         if not view.size:
             return np.empty(view.shape, view.dtype)
-        return np.ndarray(view.shape, view.dtype, root.ravel("K"), view.offset, view.strides)
+        array = np.ndarray(view.shape, view.dtype, root.ravel("K"), view.offset, view.strides)
+        array.flags.writeable = view.size == view.unbroadcast().size  # as np.broadcast_to has it
+        return array
 
 
 @memoized
@@ -48,22 +50,43 @@ def layout_of(view: View) -> Layout:
     return layout(view.shape, view.strides, view.dtype, view.aligned, view.offset)
 
 
-@partial(memoized, typed=True)  # NumPy takes 1 and refuses 1.0
-def viewed(source: Layout, method: str, *arguments: Any) -> Layout | None:
-    """The layout after one of ndarray's view methods, or None if that has to copy."""
-    phantom = source.view.phantom()
-    if method == "reshape":
-        np.broadcast_to(False, (phantom.size,)).reshape(*arguments)  # NumPy's error for a bad shape
+def _remembered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Memoize a function of a layout, for the calls whose other arguments can be keys."""
+    known = memoized(function, typed=True)  # NumPy takes 1 and refuses 1.0
+
+    def call(*args: Any, **options: Any) -> Any:
         try:
-            view = phantom.reshape(*arguments, copy=False)
-        except ValueError:
-            return None
-    elif method == "index":  # slices are unhashable before Python 3.12, so they come as tuples
-        view = phantom[tuple(slice(*item) if type(item) is tuple else item for item in arguments)]
-    else:
-        view = getattr(phantom, method)(*arguments)
-    offset = address_of(view) - PHANTOM_BASE if view.size else 0
-    return layout(view.shape, view.strides, view.dtype, source.view.aligned, offset)
+            return known(*args, **options)
+        except TypeError:
+            return function(*args, **options)
+
+    return call
+
+
+@_remembered
+def viewed(source: Layout, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The layouts of the views that a NumPy function makes of an array."""
+
+    def place(view: Array) -> Layout:
+        offset = address_of(view) - PHANTOM_BASE if view.size else 0
+        return layout(view.shape, view.strides, view.dtype, source.view.aligned, offset)
+
+    return mapped(function(source.view.phantom(), *args, **options), np.ndarray, place)
+
+
+@_remembered
+def reshaped(source: Layout, *shape: Any) -> Layout | None:
+    """None if NumPy would have to copy."""
+    shape = np.broadcast_to(False, (source.view.size,)).reshape(*shape).shape  # or NumPy's error
+    view = source.view.reshape(shape)
+    return layout_of(view) if view else None
+
+
+@_remembered
+def indexed(source: Layout, *parts: Any) -> Layout:
+    """After a basic index, whose slices come as tuples."""
+    index = tuple(slice(*part) if type(part) is tuple else part for part in parts)
+    return viewed(source, lambda array: array[index])
 
 
 class Signature:

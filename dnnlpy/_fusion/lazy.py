@@ -3,142 +3,149 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
+from weakref import ref
 
 import numpy as np
 from numpy import ndarray
 
 from .._core.arrays import Array
-from .._core.dtypes import BOOL, F32, FLOATS, float_result
-from .._ops import elementwise
-from .._ops.dispatch import warn
-from .._ops.matmul import PLAIN_PRODUCT, Packed, matmul
+from .._core.dtypes import BOOL, FLOATS, INTEGERS
+from .._core.errors import InvalidArgumentsError
 from .._ops.movement import COPY, astype
-from .graph import Layout, viewed
-from .trace import ARRAY_TYPES, Recorded, unwrap
-
-_SAME_NAME = (
-    *("abs", "exp", "log", "negative", "reciprocal", "sqrt", "square", "tanh"),
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "power"),
-    *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
-)
-_UFUNCS: dict[Any, Callable[..., Any]] = {
-    np.matmul: matmul,
-    np.clip: elementwise.clip,
-    np.rint: elementwise.round,
-    **{getattr(np, name): getattr(elementwise, name) for name in _SAME_NAME},
-}
-_WIDE_FLOATS = tuple(map(np.dtype, "dgFDG"))
-_VIEW_FUNCTIONS = {np.reshape: 2, np.transpose: 2, np.squeeze: 2, np.swapaxes: 3}  # most arguments
-
-
-@lru_cache(1024)
-def _agrees(ufunc: Callable[..., Any], *kinds: Any) -> bool:
-    """Whether dnnlpy's function gives the dtype that NumPy's would, on dtypes or scalar types."""
-    ours = float_result(*(kind for kind in kinds if isinstance(kind, np.dtype)))
-    if ours is None or not all(kind in (int, float) for kind in kinds if isinstance(kind, type)):
-        return False
-    samples = [np.ones(1, kind) if isinstance(kind, np.dtype) else kind(1) for kind in kinds]
-    try:
-        return ufunc(*samples).dtype in (ours, BOOL)
-    except (TypeError, ValueError):
-        return False
-
-
-def _kind(value: Any) -> Any:
-    kind = type(value)
-    return (
-        value.dtype
-        if kind is Lazy or kind in ARRAY_TYPES or isinstance(value, np.generic)
-        else kind
-    )
-
-
-def _scalar_if_0d(result: Any) -> Any:
-    return result if result.shape else unwrap(result)[()]
+from .containers import mapped
+from .graph import Layout, indexed, reshaped, viewed
+from .numpy_steps import WRITERS, has_fixed_shape
+from .spellings import METHODS, SPELLINGS
+from .trace import Recorded, unwrap
 
 
 def _attribute(name: str) -> Any:
     """An attribute whose assignment, if NumPy allows that, changes the array itself."""
 
     def assign(self: "Lazy", value: Any) -> None:
-        self.trace.by_numpy(name, setattr, self, name, value)
+        self.trace.by_numpy(f"setting {name}", setattr, self, name, value)
 
     return property(operator.attrgetter(f"state.{name}"), assign)
 
 
 class Lazy(Recorded):
-    """Stands for an array inside a fused function."""
+    """Stands for an array inside a fused function. `operators.py` gives it Python's operators."""
 
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
 
     shape = _attribute("shape")
     dtype = _attribute("dtype")
-    flat = _attribute("flat").getter(
-        lambda self: self.trace.by_numpy("flat", getattr, self, "flat")
-    )
-    ndim = property(lambda self: len(self.shape))
-    size = property(lambda self: math.prod(self.shape))
+    strides = _attribute("strides")
+    flat = _attribute("flat").getter(lambda x: x.trace.by_numpy("flat", getattr, x, "flat"))
+    ndim = property(lambda self: len(self.state.shape))
+    size = property(lambda self: math.prod(self.state.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)
 
-    def viewed_as(self, state: Any) -> Any:
-        return super().viewed_as(state) if self.trace.is_open else state
+    @property
+    def is_dense(self) -> bool:
+        state = self.state
+        return bool((state.view.phantom() if type(state) is Layout else state).flags.c_contiguous)
 
-    def _view(self, method: str, *arguments: Any) -> Any:
+    def spelled(self, function: Any, *args: Any, **options: Any) -> Any:
+        """The result of a NumPy function by the table of spellings, or NotImplemented."""
+        spelling = SPELLINGS.get(function) if self.trace.is_open else None
+        try:
+            result = spelling(*args, **options) if spelling else NotImplemented
+        except InvalidArgumentsError:  # NumPy will say it in its own words
+            return NotImplemented
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            return NotImplemented  # the table does not know one of the arguments
+        is_scalar = type(result) is Lazy and not result.state.shape and result.owner is None
+        return self.trace.as_scalar(result) if is_scalar else result
+
+    def by_numpy(self, name: str, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Leave a function or method to NumPy, as the kind of step that it is."""
+        if function in WRITERS:
+            return self.trace.write(name, function, args, options, args[:1])
+        if has_fixed_shape(name, args, options):
+            return self.trace.compute(name, function, args, options)
+        return self.trace.by_numpy(name, function, *args, **options)
+
+    def view_by(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """The result of a function that gives views of its first argument, and never reads it."""
+        args = mapped(args, Lazy, Lazy.release)
         with self.trace.lock:
             if type(self.state) is not Layout:
-                return self.viewed_as(getattr(self.state, method)(*unwrap(arguments)))
-            try:
-                place = viewed(self.state, method, *arguments)
-            except TypeError:  # a list or an array, which cannot be a key
-                place = viewed(self.state, method, *map(_hashable, arguments))
-            if place is None:
-                return self.copy()._view(method, *arguments)
-            return self.viewed_as(place)
+                return mapped(function(self.state, *args, **options), ndarray, self.viewed_as)
+            return mapped(viewed(self.state, function, *args, **options), Layout, self.viewed_as)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        if options:
+        if options or any(type(size) is Lazy for size in shape):
             return self.trace.by_numpy("reshape", ndarray.reshape, self, *shape, **options)
-        return self._view("reshape", *shape)
+        with self.trace.lock:
+            if type(self.state) is not Layout:
+                return self.viewed_as(self.state.reshape(*shape))
+            place = reshaped(self.state, *shape)
+            return self.viewed_as(place) if place else self.copy().reshape(*shape)
 
     def transpose(self, *axes: Any) -> Any:
-        return self._view("transpose", *axes)
-
-    def swapaxes(self, first: int, second: int) -> Any:
-        return self._view("swapaxes", first, second)
-
-    def squeeze(self, axis: Any = None) -> Any:
-        return self._view("squeeze", axis)
+        return self.view_by(ndarray.transpose, *axes)
 
     T = property(transpose)
-    mT = property(lambda self: self.swapaxes(-1, -2))
+    mT = property(lambda self: self.view_by(np.matrix_transpose))
 
     def copy(self, order: str = "C") -> Any:
         if order != "C" or self.dtype.hasobject:
-            return self.trace.by_numpy("copy", ndarray.copy, self, order)
+            return self.by_numpy("copy", ndarray.copy, self, order)
         return self.record(COPY, (self,), None)
 
-    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
-        if args or options or self.dtype not in FLOATS or np.dtype(dtype) not in FLOATS:
-            return self.trace.by_numpy("astype", ndarray.astype, self, dtype, *args, **options)
+    def flatten(self, order: str = "C") -> Any:
+        if order != "C":
+            return self.by_numpy("flatten", ndarray.flatten, self, order)
+        return self.copy().reshape(-1)
+
+    def astype(self, dtype: Any, *args: Any, copy: bool = True, **options: Any) -> Any:
+        if not (copy or args or options) and self.dtype == np.dtype(dtype):
+            return self
+        converts = self.dtype in (*FLOATS, *INTEGERS, BOOL) and np.dtype(dtype) in FLOATS
+        if args or options or self.is_scalar or not converts:
+            options |= {} if copy or not (args or options) else {"copy": False}
+            return self.by_numpy("astype", ndarray.astype, self, dtype, *args, **options)
         return astype(self, np.dtype(dtype))
 
     def __len__(self) -> int:
-        return len(np.broadcast_to(False, self.shape))
+        return self.shape[0] if self.shape else len(np.empty(()))
 
     def __getitem__(self, index: Any) -> Any:
         items = index if type(index) is tuple else (index,)
-        parts = [(i.start, i.stop, i.step) if type(i) is slice else i for i in items]
-        bounds = [b for i, p in zip(items, parts) for b in (p if type(i) is slice else [p])]
-        basic = all(type(bound) is int or bound is None or bound is Ellipsis for bound in bounds)
-        with self.trace.lock:
-            if basic and type(self.state) is not Layout:
-                part = self.state[index]
-                return self.viewed_as(part) if type(part) is ndarray else part
-            if basic and sum(type(item) is int for item in items) < self.ndim:
-                return self._view("index", *parts)
-        return self.trace.by_numpy("indexing", operator.getitem, self, index)
+        parts = [_index_part(item) for item in items]
+        if all(part is not NotImplemented for part in parts) and (
+            sum(type(part) is int for part in parts) < max(self.ndim, len(parts))
+        ):
+            with self.trace.lock:
+                state = self.state
+                view = self.viewed_as(
+                    indexed(state, *parts) if type(state) is Layout else state[index]
+                )
+            if type(index) is int and type(view) is Lazy:
+                self.trace.last_row = id(self), index, ref(view)
+            return view
+        if any(getattr(item, "dtype", None) == BOOL for item in items):
+            return self.trace.by_numpy("indexing by a mask", operator.getitem, self, index)
+        return self.trace.compute("indexing", operator.getitem, (self, index), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        # What shuffles any sequence by `x[i], x[j] = x[j], x[i]` would write one row over another.
+        holder, row, view = self.trace.last_row
+        if type(index) is int and type(value) is Lazy and (holder, row) == (id(self), index):
+            other = view()
+            if other is not None and other is not value and other.owner is value.owner:
+                raise InvalidArgumentsError(
+                    "fuse: swapping rows through views loses one of them. To shuffle an array in "
+                    "the body, pass np.asarray(x)"
+                )
+        self.trace.write("assignment", operator.setitem, (self, index, value), {}, [self])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -146,132 +153,56 @@ class Lazy(Recorded):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return unwrap(self.trace.by_numpy("asarray", np.array, self, dtype, copy=copy))
 
-    def _records(self, ufunc: Any, *inputs: Any) -> bool:
-        """Whether dnnlpy's function can stand for NumPy's. It warns of a wide product."""
-        if not self.trace.is_open or ufunc not in _UFUNCS:
-            return False
-        kinds = [*map(_kind, inputs)]
-        if ufunc is np.matmul and (
-            wide := [k for k in kinds if isinstance(k, np.dtype) and k in _WIDE_FLOATS]
-        ):
-            warn(
-                f"matmul: an operand is {wide[0]}, for which oneDNN has no kernel, so NumPy "
-                "computes this. For oneDNN's speed, use float32"
-            )
-        return _agrees(ufunc, *kinds)
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and self._records(ufunc, *inputs):
-            return _scalar_if_0d(_UFUNCS[ufunc](*inputs))
-        return self.trace.by_numpy(ufunc.__name__, getattr(ufunc, method), *inputs, **options)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if not options and (result := self.spelled(function, *inputs)) is not NotImplemented:
+            return result
+        if outs := options.get("out", inputs[:1] * (method == "at")):
+            return self.trace.write(ufunc.__name__, function, inputs, options, outs)
+        return self.trace.compute(ufunc.__name__, function, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if not kwargs and len(args) <= _VIEW_FUNCTIONS.get(function, 0) and args[0] is self:
-            return getattr(self, function.__name__)(*args[1:])
-        if function is np.clip and len(args) == 3 and not kwargs and self._records(np.clip, *args):
-            return _scalar_if_0d(elementwise.clip(*args))
-        if function in (np.shape, np.ndim):
-            return getattr(self, function.__name__)
-        return self.trace.by_numpy(function.__name__, function, *args, **kwargs)
+        if (result := self.spelled(function, *args, **kwargs)) is not NotImplemented:
+            return result
+        return self.by_numpy(function.__name__, function, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         attribute = getattr(ndarray, name)
         if callable(attribute):
-            return partial(self.trace.by_numpy, name, attribute, self)
+            return partial(self.by_numpy, name, attribute, self)
         return self.trace.by_numpy(name, getattr, self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (self.release(),)
 
 
-def _is_laid_out_as(first: Any, second: Any) -> bool:
-    return (first.shape, first.strides, first.dtype) == (second.shape, second.strides, second.dtype)
+def _index_part(item: Any) -> Any:
+    """An item of a basic index as a key, which a slice is only from Python 3.12 on."""
+    if type(item) is slice:
+        bounds = (item.start, item.stop, item.step)
+        return (
+            bounds
+            if all(b is None or isinstance(b, int | np.integer) for b in bounds)
+            else NotImplemented
+        )
+    if type(item) is int or isinstance(item, np.integer):
+        return int(item)
+    return item if item is None or item is Ellipsis else NotImplemented
 
 
-def _hashable(argument: Any) -> Any:
-    plain = np.asarray(argument).tolist() if argument is not None else None
-    return tuple(plain) if isinstance(plain, list) else plain
+def _install_method(name: str) -> None:
+    function, own = getattr(np, name), getattr(ndarray, name)
 
-
-def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
-    """Record the operator where `ufunc` can be recorded, and else leave it to the real arrays."""
-    python = getattr(operator, f"__{name}__", divmod)
-    in_place = getattr(operator, f"__i{name}__", None)
-
-    def call(self: Lazy, *inputs: Any) -> Any:
-        if ufunc and self._records(ufunc, *inputs):
-            return _scalar_if_0d(_UFUNCS[ufunc](*inputs))
-        return self.trace.by_numpy(ufunc.__name__ if ufunc else name, python, *inputs)
-
-    def update(self: Lazy, other: Any) -> Any:
-        with self.trace.lock:
-            is_alone = self.owner is None and self.is_private and not self.has_views
-            if is_alone and self._records(ufunc, self, other):
-                result = call(self, self, other)
-                if type(result) is Lazy and _is_laid_out_as(result.state, self.state):
-                    self.become(result)
-                    return self
-        return self.trace.by_numpy(name, in_place, self, other)  # type: ignore[arg-type]
-
-    setattr(Lazy, f"__{name}__", lambda self, *other: call(self, self, *other))
-    if hasattr(ndarray, f"__r{name}__"):
-        setattr(Lazy, f"__r{name}__", lambda self, other: call(self, other, self))
-    if in_place:
-        setattr(Lazy, f"__i{name}__", update)
-
-
-def _install_shortcut(name: str, ufunc: np.ufunc) -> None:
-    """The usual operands of the usual operators, recorded in the fewest steps."""
-    general = getattr(Lazy, f"__{name}__")
-    is_product = ufunc is np.matmul
-    fewest_axes = 2 if is_product else 1
-    op = PLAIN_PRODUCT if is_product else elementwise.BINARY_OPERATIONS[ufunc.__name__]
-
-    def method(self: Lazy, other: Any) -> Any:
-        kind, state = type(other), self.state
-        if kind is Packed and is_product:
-            return self.record(other._product, (self, other._array), None)
-        if len(state.shape) >= fewest_axes:  # so the result is no scalar
-            if kind is Lazy or kind is ndarray:
-                if other.dtype is state.dtype and (
-                    other.dtype is F32 or _agrees(ufunc, other.dtype, other.dtype)
-                ):
-                    return self.record(op, (self, other), None)
-            elif kind is float and state.dtype is F32 and not is_product:
-                return self.record(op, (self, elementwise.scalar(other, F32, "")), None)
-        return general(self, other)
-
-    setattr(Lazy, f"__{name}__", method)
-
-
-def _install_conversion(name: str) -> None:
     def method(self: Lazy, *args: Any, **options: Any) -> Any:
-        return self.trace.by_numpy(name, getattr(ndarray, f"__{name}__"), self, *args, **options)
+        result = self.spelled(function, self, *args, **options)
+        return (
+            self.by_numpy(name, own, self, *args, **options) if result is NotImplemented else result
+        )
 
-    setattr(Lazy, f"__{name}__", method)
+    setattr(Lazy, name, method)
 
 
-_COMMON = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "matmul": np.matmul,
-}
-_OTHERS = {
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
-    **{"eq": np.equal, "ne": np.not_equal, "pow": np.power, "neg": np.negative, "abs": np.abs},
-}
-for _name, _ufunc in (_COMMON | _OTHERS).items():
-    _install_operator(_name, _ufunc)
-for _name, _ufunc in _COMMON.items():
-    _install_shortcut(_name, _ufunc)
-for _name in ("floordiv", "mod", "divmod", "lshift", "rshift", "and", "or", "xor", "pos", "invert"):
-    _install_operator(_name)
-for _name in (
-    *("bool", "float", "int", "index", "complex", "repr", "str", "format", "contains", "setitem"),
-    *("copy", "deepcopy", "dlpack", "dlpack_device", "array_namespace"),
-):
-    _install_conversion(_name)
+for _name in METHODS:
+    _install_method(_name)

@@ -1,5 +1,6 @@
 """Places a graph's intermediates in one work area."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
 
 from .._core.arrays import round_up
@@ -23,7 +24,7 @@ def place_intermediates(
     for run in runs:
         done += len(run.steps)
         for call, root, *_ in run.steps:
-            if root not in others and last_use[root] >= done:
+            if root not in others and last_use.get(root, math.inf) >= done:
                 start, nbytes = 0, round_up(call.output.view.size * call.output.dtype.itemsize)
                 for taken, end, _ in sorted(live):
                     if start + nbytes <= taken:
@@ -32,7 +33,7 @@ def place_intermediates(
                 offsets[root] = start
                 live.append((start, start + nbytes, root))
                 size = max(size, start + nbytes)
-        live = [entry for entry in live if last_use[entry[2]] >= done]
+        live = [entry for entry in live if last_use.get(entry[2], -1) >= done]
     check_fits(size)
     arena = b.temp((size,), U8)
     return {root: (arena.slot, arena.offset + offset) for root, offset in offsets.items()}

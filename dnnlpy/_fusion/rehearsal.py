@@ -1,20 +1,51 @@
 """The trace of a frozen function, which sees layouts and computes nothing."""
 
-from collections.abc import Callable
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .._core.arrays import Array
+from .._core.dtypes import U8
 from .._core.errors import InvalidArgumentsError
-from .._ops.dispatch import users_frame
+from .._lowering.aliasing import check_writable
+from .._ops.dispatch import users_line
 from .._plan.buffers import can_change
+from .._plan.views import View
+from .containers import mapped
 from .fuse import call_wrapped
-from .graph import Layout, Root
+from .graph import Layout, Root, Signature, layout_of
 from .lazy import Lazy
+from .numpy_steps import WRITERS, NumpyCall, sample_for
 from .ownership import held_only_by
 from .running import evaluate
-from .trace import ARRAY_TYPES, Trace, of_dtypes
+from .trace import ARRAY_TYPES, Function, Options, Recorded, Trace
+
+_NEEDS_VALUES = "this needs an array's values, and later calls do not run the body to get them"
+_CAUSES = {
+    **dict.fromkeys(
+        ("bool", "float", "int", "index", "item", "tolist", "repr", "str"), _NEEDS_VALUES
+    ),
+    "asarray": (
+        "this turns a recorded value into a plain array, as np.asarray(x) or table[x] does. For a "
+        "lookup, write dn.take(table, x)"
+    ),
+}
+
+
+class _Hole:
+    """The place of an array among a function's arguments."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+def _filled_in(function: Function, template: Any, *arrays: Array, **more: Any) -> Any:
+    args, options = mapped(template, _Hole, lambda hole: arrays[hole.index])
+    return function(*args, **options, **more)
 
 
 class Rehearsal(Trace):
@@ -29,6 +60,7 @@ class Rehearsal(Trace):
         self._refusal: InvalidArgumentsError | None = None
         self._copies: dict[Root, tuple[Array, str]] = {}  # each with the place of its use
         self.arguments = 0
+        self.written: set[int] = set()  # the arguments that a step writes to
         try:
             self.result = call_wrapped(self._wrap_argument, function, args, kwargs)
         except Exception:
@@ -52,7 +84,7 @@ class Rehearsal(Trace):
         return self.new_value(Layout.of(array), root, is_private=False)
 
     def guarded(self, array: Array, root: Root) -> Array:
-        self._copies[root] = np.array(array), _users_line()
+        self._copies[root] = np.array(array), users_line()
         return array
 
     def _keep_changed_inputs(self, owners: list[Array | None]) -> None:
@@ -65,7 +97,8 @@ class Rehearsal(Trace):
                     f"freeze: {place}: the body goes on to change an array that it gets here. "
                     "Later calls would not repeat that change. Use dn.fuse for this function"
                 )
-            self.inputs[~root] = _laid_out_like(self.inputs[~root], copy)
+            self.inputs[~root] = Layout.of(self.inputs[~root]).view.in_new_memory()
+            self.inputs[~root][...] = copy
 
     def close(self) -> None:
         """Let go of all arrays. The trace's values refer to it, so it would not die at once."""
@@ -74,35 +107,90 @@ class Rehearsal(Trace):
         self.result = None
 
     def refuse(self, what: str) -> NoReturn:
-        message = f"freeze: {_users_line()}: {what}. Use dn.fuse for this function"
+        message = f"freeze: {users_line()}: {what}. dn.fuse takes any body"
         self._refusal = self._refusal or InvalidArgumentsError(message)
         raise self._refusal
 
-    def run_now(self, name: str, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
-        self.refuse(f"{name}{of_dtypes(args)} is not recorded")
+    def as_scalar(self, value: Recorded) -> Any:
+        value.is_scalar = True
+        return value
 
-    by_numpy = run_now
+    def compute(self, name: str, function: Function, args: Sequence[Any], options: Options) -> Any:
+        call, roots, places = self._taken_apart(name, function, args, options)
+        samples = [sample_for(place.view) for place in places]
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            found = call(*samples)
+
+        def step(sample: Any, call: Function) -> Any:
+            is_array = type(sample) is np.ndarray or isinstance(sample, np.generic)
+            if (
+                not is_array
+                or sample.dtype.hasobject
+                or any(np.may_share_memory(sample, x) for x in samples)
+            ):
+                self.refuse(f"{name} does not give a new array of numbers here")
+            made = View.dense(0, sample.shape, sample.dtype, order=View.of(sample, 0).order)
+            takes_out = isinstance(function, np.ufunc) and function.nout == 1
+            op = NumpyCall(name, (), call, users_line(), takes_out)
+            value = self.add_node(Signature(op, places, layout_of(made)), roots)
+            return self.as_scalar(value) if isinstance(sample, np.generic) else value
+
+        if not isinstance(found, tuple | list):
+            return step(found, call)
+        items = [step(x, lambda *xs, i=i: call(*xs)[i]) for i, x in enumerate(found)]
+        return getattr(found, "_make", type(found))(items)
+
+    def write(
+        self,
+        name: str,
+        function: Function,
+        args: Sequence[Any],
+        options: Options,
+        targets: Sequence[Any],
+    ) -> Any:
+        for target in targets:
+            if not isinstance(target, Recorded) or type(target.state) is not Layout:
+                self.refuse(
+                    f"{name} writes to an array that is neither an argument nor computed from one. "
+                    "Pass that array as an argument, or write `a = a + b` for `a += b`"
+                )
+            check_writable(target.state.view, f"{name}: the array")
+            self.written |= {~target.root} if target.root < 0 else set()
+        call, roots, places = self._taken_apart(name, function, args, options)
+        op = NumpyCall(name, (), call, users_line(), writes=True)
+        self.add_node(Signature(op, places, layout_of(View.dense(0, (0,), U8))), roots)
+        gives_nothing = function in (*WRITERS, operator.setitem) or function.__name__ == "at"
+        return None if gives_nothing else targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _taken_apart(
+        self, name: str, function: Function, args: Sequence[Any], options: Options
+    ) -> tuple[Function, list[Root], list[Layout]]:
+        """A function of just the arrays among these arguments, with their roots and layouts."""
+        roots: list[Root] = []
+        places = []
+
+        def hole(x: Any) -> _Hole:
+            is_pending = isinstance(x, Recorded) and type(x.state) is Layout and x.trace is self
+            if x.dtype.hasobject or not (is_pending or type(x) in (*ARRAY_TYPES, Lazy)):
+                self.refuse(f"{name} gets a {type(x).__name__} of {x.dtype}")
+            root, place = (x.root, x.state) if is_pending else self.add_input(x, name)
+            roots.append(root)
+            places.append(place)
+            return _Hole(len(roots) - 1)
+
+        template = mapped((tuple(args), options), Recorded | np.ndarray, hole)
+        return partial(_filled_in, function, template), roots, places
+
+    def by_numpy(self, name: str, function: Function, /, *args: Any, **options: Any) -> Any:
+        self.refuse(
+            _CAUSES.get(name) or f"{name} cannot be recorded, as its effect may depend on the data"
+        )
 
     def flush(self) -> None:
-        self.refuse("this needs an array's values, and the body does not run again to get them")
-
-
-def _users_line() -> str:
-    frame = users_frame()[0]
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+        self.refuse(_NEEDS_VALUES)
 
 
 def _have_equal_bits(first: Array, second: Array) -> bool:
     bits = f"{'u' if first.itemsize in (1, 2, 4, 8) else 'V'}{first.itemsize}"
     return np.array_equal(first.view(bits), second.view(bits))
-
-
-def _laid_out_like(array: Array, values: Array) -> Array:
-    """The values in new memory, with the strides that the recorded steps expect."""
-    low, high = np.lib.array_utils.byte_bounds(array)
-    start = array.__array_interface__["data"][0] - low
-    copy: Array = np.ndarray(
-        array.shape, array.dtype, np.empty(high - low, "u1"), start, array.strides
-    )
-    copy[...] = values
-    return copy

@@ -71,8 +71,10 @@ def _lower_runs(
     for run in runs:
         if run.cuts:
             _lower_in_tiles(b, run, places)
+        elif (step := run.steps[0]).call.op.runs_in_numpy:
+            dst, *views = (p.view.at(*_address(places, root, p)) for root, p in _operands(step))
+            step.call.op.lower(b, dst, views)
         else:
-            (step,) = run.steps
             plan = step_routine(step.call).plan(b.threads)
             b.include(plan, [_address(places, *operand) for operand in _operands(step)], step.name)
 

@@ -11,15 +11,17 @@ from numpy import ndarray
 from .._core.arrays import Array, as_array
 from .._core.dtypes import FLOATS
 from .._core.errors import InvalidArgumentsError
-from .._ops.dispatch import Deferred, apply
+from .._ops.dispatch import Deferred, apply, users_line
 from .._ops.operation import Operation
 from .._plan.buffers import can_change
 from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
-from .._plan.reports import LISTENERS, report
-from .containers import replaced
+from .._plan.reports import LISTENERS, Break, report
+from .containers import mapped, replaced
 from .graph import Graph, Layout, Node, Root, Signature, signature
 
 Evaluate = Callable[[Graph, Sequence[Array]], Sequence[Array]]
+Function = Callable[..., Any]
+Options = dict[str, Any]
 _new = object.__new__
 ARRAY_TYPES = (ndarray, np.memmap)
 
@@ -27,19 +29,33 @@ ARRAY_TYPES = (ndarray, np.memmap)
 class Recorded(Deferred):
     """A value in a trace: an ndarray once it is computed, and until then a layout within a root."""
 
-    __slots__ = ("__weakref__", "has_views", "is_private", "owner", "root", "state", "trace")
+    __slots__ = (
+        "__weakref__",
+        "has_views",
+        "is_private",
+        "is_scalar",
+        "owner",
+        "root",
+        "state",
+        "trace",
+    )
     trace: "Trace"
     state: Any  # an ndarray or a Layout; both have a shape and a dtype
     root: Root
     owner: "Recorded | None"  # if this is a view, the value whose memory it shares
+    is_scalar: bool  # whether it stands for a NumPy scalar, and not a 0-d array
     # These two are kept by the owner.
     has_views: bool
     is_private: bool  # whether the body holds the memory through lazy values alone
 
     def record(self, op: Operation, operands: Sequence[Any], out: Any) -> Any:
         trace = self.trace
-        if out is not None or not trace.is_open:
-            return trace.run_now(op.name, lambda out, *xs: apply(op, xs, out), out, *operands)
+        if out is not None:
+            return trace.write(
+                op.name, lambda out, *xs: apply(op, xs, out), (out, *operands), {}, [out]
+            )
+        if not trace.is_open:
+            return apply(op, unwrap(tuple(operands)))
         with trace.lock:
             roots: list[Root] = []
             places = []
@@ -47,15 +63,17 @@ class Recorded(Deferred):
                 if type(x) is type(self) and type(x.state) is Layout and x.trace is trace:
                     root, place = x.root, x.state
                 else:
-                    root, place = trace.known.get(id(x)) or trace.add_input(x, op, len(roots))
+                    root, place = trace.known.get(id(x)) or trace.add_input(x, op.name)
                 roots.append(root)
                 places.append(place)
             if (call := signature(op, *places)) is not None:
                 return trace.add_node(call, roots)
-        return trace.run_now(op.name, lambda *xs: apply(op, xs), *operands)
+        return trace.compute(op.name, lambda *xs: apply(op, xs), operands, {})
 
     def viewed_as(self, state: Any) -> Any:
         """A value that shares this one's memory."""
+        if not self.trace.is_open and type(state) is not Layout:
+            return state
         owner = self if self.owner is None else self.owner
         owner.has_views = True
         view = self.trace.new_value(state, self.root)
@@ -96,6 +114,7 @@ class Trace:
         self.value_type = value_type
         self.lock = threading.RLock()  # the body may hand its values to other threads
         self.is_open = True
+        self.last_row: tuple[int, int, Any] = 0, 0, None  # the last x[i]: id(x), i and the view
         self._start()
 
     def _start(self) -> None:
@@ -108,7 +127,8 @@ class Trace:
     def new_value(self, state: Any, root: Root = -1, is_private: bool = True) -> Any:
         value = _new(self.value_type)
         value.trace, value.state, value.root = self, state, root
-        value.owner, value.has_views, value.is_private = None, False, is_private
+        value.owner, value.is_private = None, is_private
+        value.has_views = value.is_scalar = False
         if type(state) is Layout:
             self.pending.append(ref(value))
         return value
@@ -119,13 +139,13 @@ class Trace:
             return array
         return self.new_value(np.asarray(array), is_private=False)
 
-    def add_input(self, x: Any, op: Operation, index: int) -> tuple[Root, Layout]:
+    def add_input(self, x: Any, name: str) -> tuple[Root, Layout]:
         """Make an input of the graph from an operand that is not waiting in it."""
         if isinstance(x, Recorded):
             array = x.compute()
             is_safe = x.trace is self and (x if x.owner is None else x.owner).is_private
         else:
-            array = x if type(x) is ndarray else as_array(x, f"{op.name}: {op.operands[index]}")
+            array = x if type(x) is ndarray else as_array(x, f"{name}: an operand")
             is_safe = False
         root = ~len(self.inputs)
         if is_safe or not can_change(array):
@@ -161,7 +181,9 @@ class Trace:
                 self.exposed.clear()
                 return
         self.flush()
-        report(f"({call.op.name} ran at once, because the body could change its large operand)")
+        if LISTENERS:
+            cause = f"{call.op.name} ran at once, as the body could change its large operand"
+            report(Break(users_line(), cause, "use dn.freeze, or dn.pack for weights"))
 
     def flush(self) -> None:
         """Compute every value that something still refers to, and start a new graph."""
@@ -179,11 +201,39 @@ class Trace:
             finally:
                 self._start()
 
-    def run_now(
-        self, name: str, function: Callable[..., Any], /, *args: Any, **options: Any
+    def as_scalar(self, value: Recorded) -> Any:
+        """What stands for a 0-d result, of which NumPy would make a scalar."""
+        return value.compute()[()]
+
+    def compute(self, name: str, function: Function, args: Sequence[Any], options: Options) -> Any:
+        """Call a NumPy function that changes nothing, and whose result has a fixed shape."""
+        self._break(name, args)
+        given: list[Recorded] = []
+        args, options = mapped((args, options), Recorded, lambda x: given.append(x) or x.compute())  # type: ignore[func-returns-value]
+        result = function(*args, **options)
+        if type(result) is ndarray and result.base is None and self.is_open:
+            for value in given:
+                if value.state is result:
+                    return value
+            return self.new_value(result, is_private=not any(x is result for x in args))
+        if not isinstance(result, np.generic):  # it may be a view of an operand
+            unwrap(given)
+        return mapped(result, ndarray, self.wrap)
+
+    def write(
+        self,
+        name: str,
+        function: Function,
+        args: Sequence[Any],
+        options: Options,
+        targets: Sequence[Any],
     ) -> Any:
-        """Run anything on real arrays. It may write to them, so all that is pending runs first."""
-        self.flush()
+        """Call a function that writes to its `targets`, and returns them or nothing."""
+        return self.by_numpy(name, function, *args, **options)
+
+    def by_numpy(self, name: str, function: Function, /, *args: Any, **options: Any) -> Any:
+        """Call anything on real arrays. It may write to them, so pending steps run first."""
+        self._break(name, args)
         outs = options.get("out")
         given = [*args, *(outs if type(outs) is tuple else [outs])]
         result = function(*unwrap(args), **unwrap(options))
@@ -196,12 +246,17 @@ class Trace:
 
         return tuple(map(wrap, result)) if type(result) is tuple else wrap(result)
 
-    def by_numpy(self, name: str, function: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
-        """As `run_now`, for a step of NumPy's, which `explain` shows."""
-        if LISTENERS and self.is_open:
+    def _break(self, name: str, args: Sequence[Any]) -> None:
+        if self.nodes:
             self.flush()
-            report(f"NumPy {name}{of_dtypes(args)}: not recorded, so the steps before it run first")
-        return self.run_now(name, function, *args, **kw)
+        if LISTENERS and self.is_open:
+            dtypes = of_dtypes(args)
+            advice = (
+                "use float32 for floats"
+                if "float64" in dtypes
+                else "use dn.freeze, which records most such steps"
+            )
+            report(Break(users_line(), f"NumPy {name}{dtypes} is not recorded", advice))
 
 
 def of_dtypes(args: Sequence[Any]) -> str:
