@@ -1,4 +1,4 @@
-"""Softmax and layer norm."""
+"""Softmax, layer norm and RMS norm."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core import formulas
+from .._core import formulas, statistics
 from .._core.arguments import as_axis, as_int, as_tolerance
 from .._core.arrays import Array
 from .._core.dtypes import float_result
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
-from .._lowering.reduce import normalizing
+from .._lowering.reduce import normalizing, rms
 from .._plan.builder import Builder
 from .._plan.views import View
 from .dispatch import apply, apply_unary
@@ -65,7 +65,7 @@ class LayerNorm(RowOperation):
 
     def result(self, views: Sequence[View]) -> Result:
         if views[0].ndim == 0:
-            raise InvalidArgumentsError("layer_norm: x has no axis to normalize")
+            raise InvalidArgumentsError(f"{self.name}: x has no axis to normalize")
         result = super().result(views)
         for index, view in enumerate(views[1:], 1):
             self.check_broadcast(index, view, views[0].shape[-1:])
@@ -81,6 +81,18 @@ class LayerNorm(RowOperation):
         return formulas.layer_norm(
             given[self.operands[0]], given.get("scale"), given.get("shift"), self.eps
         )
+
+
+@dataclass(frozen=True, eq=False)
+class RMSNorm(LayerNorm):
+    """Takes the operands of a layer norm, but for the shift."""
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        rms.rms_norm(b, dst, views[0], views[1] if len(views) > 1 else None, self.eps)
+
+    def formula(self, *arrays: Array) -> Array:
+        x, *scale = map(formulas.as_floats, arrays)
+        return statistics.rms_norm(x, scale[0] if scale else None, self.eps)
 
 
 @lru_cache(64, typed=True)
@@ -109,3 +121,18 @@ def layer_norm(
     names = _LAYER_NORM_OPERANDS[scale is not None][shift is not None]
     op = layer_norm_of("layer_norm", names, as_tolerance(eps, "layer_norm: eps"))
     return apply(op, [x, *[v for v in (scale, shift) if v is not None]], out)
+
+
+@lru_cache(64)
+def _rms_norm(scaled: bool, eps: float) -> RMSNorm:
+    return RMSNorm("rms_norm", ("x", "scale")[: 1 + scaled], eps)
+
+
+def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5, *, out: Any = None) -> Array:
+    """x / sqrt(mean(x ** 2) + eps) * scale, over the last axis.
+
+    `scale` has a value for each column, or is None. The result, in `out` if given, has the shape
+    and float dtype of `x`. It is right even where the squares would overflow.
+    """
+    op = _rms_norm(scale is not None, as_tolerance(eps, "rms_norm: eps"))
+    return apply(op, (x,) if scale is None else (x, scale), out)

@@ -1,86 +1,132 @@
-"""Reductions."""
+"""Reductions of any size and layout, in stages and tiles."""
 
-import math
+from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
-from ..._core import formulas
-from ..._core.algorithms import Link
-from ..._core.arrays import Array, ceil_div, round_up
-from ..._core.dtypes import F32, F64, S32
-from ..._ffi.floats import INVALID
+from ..._core.arrays import ceil_div, round_up
+from ..._core.dtypes import F32
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.machine import TILE
-from ..._plan.views import View
-from ..chains import (
-    Chain,
-    map_operands,
-    operands_of,
-    rebind,
-)
-from ..copy.casting import assign
-from ..copy.copying import copy, dense_copy
+from ..._plan.views import View, merge_axes
+from ..chains import Chain, map_operands, operands_of, rebind
 from ..elementwise.lowering import elementwise
-from .rows import as_matrix, for_rows
+from .rows import for_rows
+from .tiles import SLICES, columns_of, reduce_tile
 
-# oneDNN adds a row's values one after another in float32, so longer rows go in stages.
-_LONGEST_SUM = 4096
-_SLICES = 8
-_FLOAT_MAX = float(np.finfo(np.float32).max)
+# A kernel adds values one after another in float32, and the error grows. So sums go in stages.
+_LONGEST_SUM = 1024  # along a row, where each lane of a vector takes a share
+_LONGEST_COLUMN = 256
+_LONGEST_ROW = 4096  # for the other algorithms, so that threads can share one row
 
 
-def reduce_rows(b: Builder, src: View, algorithm: str, before: Chain = ()) -> View:
-    """The max, min, sum or mul of each row of before(src), as a new float32 column."""
+def reduce_axes(
+    b: Builder, dst: View, src: View, axes: Sequence[int], algorithm: str, before: Chain = ()
+) -> None:
+    """Reduce before(src) into dst, which is float32 and has size 1 on the axes.
+
+    As in `reduce_rows`, a max or min may stop at the largest finite value.
+    """
+    views = [src, *(view.broadcast_to(src.shape) for view in operands_of(before))]
+    kept = [axis for axis in src.order if axis not in axes]
+    order = [*(axis for axis in src.order if axis in axes), *kept]
+    views = merge_axes([view.transpose(order) for view in views], keep=len(kept))
+    if views[0].ndim == len(kept):
+        views = [view.expand_dims(0) for view in views]
+    count = views[0].ndim - len(kept)
+    dst = dst.laid_out([dst.shape[a] for a in kept], [dst.strides[a] for a in kept])
+    # The longest axis goes first, which leaves the least for the others.
+    first = max(range(count), key=lambda axis: views[0].shape[axis])
+    last = [*(axis for axis in range(views[0].ndim) if axis != first), first]
+    src, *operands = (view.transpose(last) for view in views)
+    if count == 1:
+        reduce_rows(b, src, algorithm, rebind(before, operands), dst.expand_dims(-1))
+        return
+    parts = b.temp((*src.shape[:-1], 1), F32, src.order)
+    reduce_rows(b, src, algorithm, rebind(before, operands), parts)
+    dst = dst.expand_dims(-1).broadcast_to((*[1] * (count - 1), *dst.shape, 1))
+    reduce_axes(b, dst, parts, range(count - 1), algorithm)
+
+
+def reduce_rows(
+    b: Builder, src: View, algorithm: str, before: Chain = (), dst: View | None = None
+) -> View:
+    """The max, min, sum or mul of each row of before(src), as a float32 column: dst, or a new one.
+
+    oneDNN starts a max from the lowest finite value, so that may stand for -inf. Likewise a min.
+    """
     before = map_operands(before, lambda view: view.broadcast_to(src.shape))
     *outer, length = src.shape
-    across, link = runs_across_rows(src), Link("add" if algorithm == "sum" else algorithm)
-    if across and not before and src.size <= 8 * TILE:
-        return _reduce_across(b, src, link)
-    longest, elements = _LONGEST_SUM, TILE
-    if across:  # a tile is one piece of all neighbouring rows, which is one block of memory
-        width = max(abs(src.strides[-1]) // src.dtype.itemsize, 16)
-        longest = min(round_up(ceil_div(2 * TILE, width), _SLICES**2), _LONGEST_SUM)
-        elements = min(longest * width, 16 * TILE)
-    pieces, tail = divmod(length, longest)
-    parts = b.temp((*outer, pieces + (tail > 0)), F32, src.order if across else None)
-
-    def split(view: View) -> View:
-        return view.narrow(-1, 0, length - tail).regroup((*outer, pieces, longest))
-
-    def rest(view: View) -> View:
-        return view.narrow(-1, length - tail, tail)
+    columns, inputs = columns_of(src), [src, *operands_of(before)]
+    order = src.order if columns > 1 else None
+    dst = dst or b.temp((*outer, 1), F32, order)
+    if _folded(b, dst, src, algorithm, before):
+        return dst
+    longest, elements = _piece(src, algorithm, is_staged=bool(before) or src.dtype != F32)
 
     def tile(b: Builder, dst: View, src: View, *operands: View) -> None:
-        if before:
-            src, raw = b.temp(src.shape, F32, src.order if across else None), src
+        if before or src.dtype != F32:
+            src, raw = b.temp(src.shape, F32, src.order if order else None), src
             elementwise(b, src, raw, rebind(before, operands))
-        if across:
-            copy(b, dst, _reduce_across(b, src, link))
-            return
-        src = dense_copy(b, src)
-        if src.shape[-1] == 1:  # oneDNN refuses to reduce nothing
-            copy(b, dst, src)
-            return
-        result = dst if dst.is_dense else b.temp(dst.shape)
-        views = {"src": as_matrix(src), "dst": as_matrix(result)}
-        watch = INVALID * (algorithm in ("max", "min"))
-        if (b.careful and watch) or not b.try_kernel(
-            "reduction", views, algorithm, 0, 0, watch=watch
-        ):
-            why = "oneDNN's max and min drop NaN" if b.careful else "oneDNN has no fast kernel"
-            b.numpy(partial(_reduce_by_numpy, algorithm), [result, src], algorithm, why)
-        if result is not dst:
-            copy(b, dst, result)
+        reduce_tile(b, dst, src, algorithm)
 
-    inputs = [src, *operands_of(before)]
     in_tiles = partial(for_rows, b, body=tile, flops=machine.REDUCE, elements=elements)
-    if pieces:
-        in_tiles([parts.narrow(-1, 0, pieces).expand_dims(-1), *map(split, inputs)])
+    if length <= longest:
+        in_tiles([dst, *inputs])
+        return dst
+    pieces, tail = divmod(length, longest)
+    parts = b.temp((*outer, pieces + (tail > 0)), F32, order)
+    split = (v.narrow(-1, 0, length - tail).regroup((*outer, pieces, longest)) for v in inputs)
+    in_tiles([parts.narrow(-1, 0, pieces).expand_dims(-1), *split])
     if tail:
-        in_tiles([parts.narrow(-1, pieces, 1), *map(rest, inputs)])
-    return parts if parts.shape[-1] == 1 else reduce_rows(b, parts, algorithm)
+        in_tiles(
+            [parts.narrow(-1, pieces, 1), *(v.narrow(-1, length - tail, tail) for v in inputs)]
+        )
+    return reduce_rows(b, parts, algorithm, dst=dst)
+
+
+def _piece(src: View, algorithm: str, is_staged: bool) -> tuple[int, int]:
+    """How much of a row one stage takes, and the elements of a tile."""
+    length, columns = src.shape[-1], columns_of(src)
+    if columns >= 16:  # a tile is one piece of all neighbouring rows, so one block of memory
+        limit = _LONGEST_COLUMN if algorithm == "sum" else _LONGEST_ROW
+        unit, most = (SLICES * 2, 2 * TILE) if is_staged else (SLICES**2, 16 * TILE)
+        longest = min(round_up(ceil_div(2 * TILE, columns), unit), limit)
+        longest = min(length, limit) if length < 2 * longest else longest
+        return longest, min(max(longest * columns, TILE), most)
+    limit = _LONGEST_SUM if algorithm == "sum" else _LONGEST_ROW
+    elements = TILE if is_staged or columns > 1 or length < 16 else 4 * TILE
+    if length <= limit:
+        return limit, elements
+    # Equal pieces leave no gaps between rows. Else a tile stays within a row, if that is long.
+    longest = next((n for n in range(limit // 2, limit // 16, -1) if length % n == 0), limit // 2)
+    has_gaps = length % longest > 0 and length >= TILE // 4
+    return longest, min(elements, length) if has_gaps else elements
+
+
+@machine.optional
+def _folded(b: Builder, dst: View, src: View, algorithm: str, before: Chain) -> bool:
+    """Reduce a few long columns as many shorter ones, which fill the vectors."""
+    *outer, length = src.shape
+    columns = columns_of(src)
+    group = round_up(ceil_div(machine.SHORT_ROW, columns), 16)
+    is_gapless = src.strides[-1] == columns * src.dtype.itemsize
+    if not (1 < columns < 16 and is_gapless and length >= 8 * group):
+        return False
+    count, tail = divmod(length, group)
+    parts = b.temp((*outer, group + tail), F32, src.order)
+
+    def fold(view: View) -> View:
+        return view.narrow(-1, 0, count * group).regroup((*outer, count, group)).mT
+
+    def rest(view: View) -> View:
+        return view.narrow(-1, count * group, tail)
+
+    head = parts.narrow(-1, 0, group).expand_dims(-1)
+    reduce_rows(b, fold(src), algorithm, map_operands(before, fold), head)
+    elementwise(b, parts.narrow(-1, group, tail), rest(src), map_operands(before, rest))
+    reduce_rows(b, parts, algorithm, dst=dst)
+    return True
 
 
 def runs_across_rows(view: View) -> bool:
@@ -88,66 +134,3 @@ def runs_across_rows(view: View) -> bool:
     axes = zip(view.shape[:-1], view.strides)
     side_by_side = any(size >= 16 and stride == view.dtype.itemsize for size, stride in axes)
     return side_by_side and view.shape[-1] > 1 and view.size >= 4096
-
-
-def _reduce_across(b: Builder, src: View, link: Link) -> View:
-    """Combine slices of the rows elementwise, a few at a time, which needs no transposition."""
-    while (length := src.shape[-1]) > 1:
-        width = ceil_div(length, _SLICES)
-        whole, tail = divmod(length, width)
-        first, *others = (src.narrow(-1, index * width, width) for index in range(whole))
-        combined = b.temp(first.shape, F32, src.order)
-        elementwise(b, combined, first, [(link, other) for other in others])
-        head = combined.narrow(-1, 0, tail)
-        elementwise(b, head, head, [(link, src.narrow(-1, whole * width, tail))])
-        src = combined
-    return src
-
-
-def _reduce_by_numpy(algorithm: str, dst: Array, src: Array) -> None:
-    dst[...] = formulas.reduction(algorithm, src, (-1,), 0, 0)
-
-
-def reduction(b: Builder, dst: View, src: View, algorithm: str, p: float, eps: float) -> None:
-    """Reduce over the axes on which dst has size 1."""
-    if dst.size == 0:
-        return
-    axes = tuple(axis for axis in range(dst.ndim) if dst.shape[axis] != src.shape[axis])
-
-    def by_formula(dst: Array, src: Array) -> None:
-        assign(dst, formulas.reduction(algorithm, src.astype(F64), axes, p, eps))
-
-    if src.size == 0 or dst.dtype == S32:
-        b.numpy(by_formula, [dst, src], algorithm, "oneDNN is not exact, or has nothing to reduce")
-        return
-    kind, before, after = algorithm, [], []
-    if algorithm == "mean":
-        kind, after = "sum", [Link("linear", dst.size / src.size)]
-    elif algorithm.startswith("norm_lp"):
-        kind, before = "sum", [Link("abs"), Link("pow", 1, p)]
-        after = [
-            Link("clip", eps, math.inf) if algorithm.endswith("max") else Link("linear", 1, eps)
-        ]
-        after += [Link("pow", 1, 1 / p)] * ("power_p" not in algorithm)
-    kept = [axis for axis in range(dst.ndim) if axis not in axes]
-    value = src.transpose([*kept, *axes]).expand_dims(-1)
-    while value.ndim > len(kept):
-        inner = next(
-            n for n in range(len(kept), value.ndim) if value.reshape((*value.shape[:n], -1))
-        )
-        rows = value.regroup((*value.shape[:inner], -1))
-        value = reduce_rows(b, rows, kind, [(link, None) for link in before]).regroup(
-            rows.shape[:-1]
-        )
-        before = []
-    value = value.regroup(dst.shape)
-    if kind in ("max", "min"):
-
-        def beyond_the_start(value: Array, src: Array) -> None:
-            if (np.abs(value) == _FLOAT_MAX).any():
-                by_formula(value, src)
-
-        b.numpy(
-            beyond_the_start, [value, src], "check", "oneDNN starts from the largest finite value"
-        )
-    elementwise(b, dst, value, [(link, None) for link in after])
