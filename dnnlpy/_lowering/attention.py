@@ -172,6 +172,9 @@ def _tile(
     direct = not after and dst.reshape(_folded(dst))
     result = dst if direct else b.temp(dst.shape)
     _multiply(b, result, dense_copy(b, scores, dtype), v)
+    if after and not dst.is_dense:
+        elementwise(b, result, result, after)
+        after = []
     if not direct:
         elementwise(b, dst, result, after)
 
@@ -199,8 +202,10 @@ def _scores(
     scores = b.temp((*q.shape[:-1], keys))
     scaling: Chain = [(Link("linear", scale), None)] * (scale != 1)
     if dtype == F32 and q.shape[-1] <= keys:  # q is the smaller one to scale
-        q, given = b.temp(q.shape), q
-        elementwise(b, q, given, scaling)
+        dense = dense_copy(b, q)
+        q = b.temp(q.shape) if dense is q and scaling else dense
+        if scaling:
+            elementwise(b, q, dense, scaling)
         scaling = []
     elif not q.reshape(_folded(q)):
         q = dense_copy(b, q, dtype)

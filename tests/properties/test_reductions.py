@@ -85,6 +85,8 @@ def test_attention(case):
     batch, heads, group = case.shape((0, 1, 2), most=4), case.pick(1, 2, 3), case.pick(1, 2, 3)
     queries, keys = (case.pick(5, 1, 17, 2, 40, 70, 300, 0) for _ in range(2))
     keys = case.pick(keys, keys, queries, 700)
+    if queries * keys > 20_000:  # to stay quick
+        batch, heads, group = (), min(heads, 2), min(group, 2)
     width, other = case.pick(8, 1, 5, 32), case.pick(8, 1, 3, 40)
     shared = (*case.broadcastable(batch), heads, keys)
     q = case.array((*batch, heads * group, queries, width), dtype, exact=True)

@@ -11,8 +11,9 @@ import numpy as np
 
 from ..._core.algorithms import Link
 from ..._core.arrays import Array
-from ..._core.dtypes import BOOL, BYTES, F32, FLOATS, INTEGERS, S8, U8
+from ..._core.dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S8, U8
 from ..._ffi.features import optional_features
+from ..._ffi.floats import DENORMAL
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.loops import tiled
@@ -20,6 +21,7 @@ from ..._plan.machine import TILE, Cost, optional
 from ..._plan.sharing import chunk_for
 from ..._plan.views import View, simplify
 from ..chains import Chain, flops_of, operands_of, rebind
+from .flags import stop_on
 from .lowering import elementwise
 
 _MIN, _MAX = Link("min"), Link("max")
@@ -34,7 +36,7 @@ def select(b: Builder, dst: View, condition: View, chosen: View, other: View, af
     if b.careful or not fits_float32 or condition.dtype not in FLOATS + INTEGERS:
         dtype = chosen.dtype if chosen.dtype == other.dtype else F32
         result = dst if dst.dtype == dtype and not after else b.temp(dst.shape, dtype, dst.order)
-        why = "a kernel would spread a NaN" if b.careful else "oneDNN has no exact kernel"
+        why = "kernels mishandle NaN" if b.careful else "oneDNN has no exact kernel"
         b.numpy(_where, [result, condition, chosen, other], "where", why)
         if result is not dst:
             elementwise(b, dst, result, after)
@@ -43,7 +45,7 @@ def select(b: Builder, dst: View, condition: View, chosen: View, other: View, af
     dst, condition, chosen, other = views[:4]
     # Limits that serve many elements each are made once. The others are made a tile at a time.
     shared = min(math.prod(_joint_shape(condition, view)) for view in (chosen, other))
-    is_small = shared <= min(dst.size // 4, machine.LARGEST_EXPANSION)
+    is_small = shared <= min(dst.size // 4, machine.LARGEST_EXPANSION) and dst.dtype != BF16
     lanes = b.lanes_for(Cost(dst.size * (4 * machine.SIMPLE + flops_of(k for k, _ in after))))
     chunk = dst.shape if is_small else chunk_for(dst.shape, TILE // 2, lanes)
     tiled(b, dst.shape, chunk, views, partial(_tile, after), lanes)
@@ -77,7 +79,12 @@ def _tile(
     ceiling, floor = b.temp(_joint_shape(condition)), b.temp(_joint_shape(condition, other))
     elementwise(b, ceiling, condition.unbroadcast(), [*truth, *signed_infinity(sign)])
     elementwise(b, floor, ceiling, [(Link("linear", -1), None), (_MIN, other.unbroadcast())])
-    elementwise(b, dst, chosen, [(_MIN, ceiling), (_MAX, floor), *after])
+    flushes = dst.dtype == BF16 and not after
+    result = b.temp(dst.shape) if flushes else dst
+    elementwise(b, result, chosen, [(_MIN, ceiling), (_MAX, floor), *after])
+    if flushes:  # the conversion would turn a denormal into 0
+        stop_on(b, DENORMAL, result, factor=0.5)
+        elementwise(b, dst, result, ())
 
 
 @optional

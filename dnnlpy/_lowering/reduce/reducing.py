@@ -17,7 +17,7 @@ from .tiles import SLICES, columns_of, reduce_tile
 # A kernel adds values one after another in float32, and the error grows. So sums go in stages.
 _LONGEST_SUM = 1024  # along a row, where each lane of a vector takes a share
 _LONGEST_COLUMN = 256
-_LONGEST_ROW = 4096  # for the other algorithms, so that threads can share one row
+_LONGEST_ROW = 1 << 16  # for the other algorithms, so that threads can share one row
 
 
 def reduce_axes(
@@ -75,7 +75,19 @@ def reduce_rows(
         in_tiles([dst, *inputs])
         return dst
     pieces, tail = divmod(length, longest)
-    parts = b.temp((*outer, pieces + (tail > 0)), F32, order)
+    parts_order = order
+    if tail and columns == 1 and not before:
+        # The tails leave gaps. A kernel needs no copy if a tile is a matrix: the same piece of many
+        # rows, or many pieces of the same row.
+        if algorithm == "sum" and dst.size > pieces:
+            parts_order, elements = (
+                (len(outer), *range(len(outer))),
+                min(elements, dst.size * longest),
+            )
+        elif length >= TILE // 4:
+            elements = min(elements, length - tail)
+    in_tiles = partial(in_tiles, elements=elements)
+    parts = b.temp((*outer, pieces + (tail > 0)), F32, parts_order)
     split = (v.narrow(-1, 0, length - tail).regroup((*outer, pieces, longest)) for v in inputs)
     in_tiles([parts.narrow(-1, 0, pieces).expand_dims(-1), *split])
     if tail:
@@ -96,12 +108,10 @@ def _piece(src: View, algorithm: str, is_staged: bool) -> tuple[int, int]:
         return longest, min(max(longest * columns, TILE), most)
     limit = _LONGEST_SUM if algorithm == "sum" else _LONGEST_ROW
     elements = TILE if is_staged or columns > 1 or length < 16 else 4 * TILE
-    if length <= limit:
-        return limit, elements
-    # Equal pieces leave no gaps between rows. Else a tile stays within a row, if that is long.
-    longest = next((n for n in range(limit // 2, limit // 16, -1) if length % n == 0), limit // 2)
-    has_gaps = length % longest > 0 and length >= TILE // 4
-    return longest, min(elements, length) if has_gaps else elements
+    if length <= limit or algorithm != "sum":
+        return min(limit, elements), elements
+    even = (n for n in range(limit // 2, limit // 16, -1) if length % n == 0)
+    return next(even, limit // 2), elements
 
 
 @machine.optional

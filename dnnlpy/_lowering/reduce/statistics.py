@@ -14,6 +14,7 @@ from ..._plan.machine import TILE
 from ..._plan.views import View
 from ..chains import DIV, SUB, Chain
 from ..copy.casting import assign
+from ..elementwise.flags import stop_on
 from ..elementwise.lowering import elementwise
 from ..epilogue import can_hold_partial
 from .reducing import reduce_axes
@@ -50,19 +51,10 @@ def statistic(b: Builder, dst: View, src: View, name: str, after: Chain, ddof: f
         if name == "mean":
             after = [(DIV, b.constant(count)), *after]
         elif name in ("max", "min"):
-            _stop_at_the_largest(b, value)
+            # oneDNN gives ±3.4e38 for an infinity. Only that overflows when it grows by one step.
+            stop_on(b, OVERFLOW, value, factor=1 + 2**-23)
     if after or not in_place:
         elementwise(b, dst, value, after)
-
-
-def _stop_at_the_largest(b: Builder, value: View) -> None:
-    """Stop the plan if a value is ±3.4e38, which oneDNN's max and min also give for infinity.
-
-    Only such a value overflows when it grows by one step.
-    """
-    line = value.laid_out((value.size,), (F32.itemsize,))
-    views = {"src": line, "dst": b.temp(line.shape)}
-    b.sure_kernel("eltwise_forward", views, "linear", 1 + 2**-23, 0, watch=OVERFLOW)
 
 
 def _sum_of_deviations(b: Builder, dst: View, src: View) -> None:

@@ -36,7 +36,8 @@ def reduce_tile(b: Builder, dst: View, src: View, algorithm: str) -> None:
         return
     result = dst if dst.is_dense else b.temp(dst.shape)
     is_wide = columns_of(src) >= 16 and src.size >= 4096
-    if not is_wide and machine.transposing_pays(dst.size, length, algorithm == "sum"):
+    is_product = algorithm == "sum" and columns_of(src) == 1
+    if not is_wide and machine.transposing_pays(dst.size, length, is_product):
         src, rows = b.temp(src.shape, F32, (src.ndim - 1, *range(src.ndim - 1))), src
         copy(b, src, rows)
         is_wide = True
@@ -63,7 +64,7 @@ def _as_product(b: Builder, dst: View, src: View) -> bool:
     if len(batch) <= 1 and src.strides[-2] == F32.itemsize:
         ones = b.constant(np.ones((*[1] * len(batch), 1, length), F32))
         views = {"src": ones, "weights": src.mT, "dst": dst.mT}
-        by_gemm = not batch and rows >= machine.SHORT_ROW
+        by_gemm = rows >= machine.SHORT_ROW
     elif not batch and src.strides[-1] == F32.itemsize and (rows >= 16 or not src.is_dense):
         views = {"src": src, "weights": b.constant(np.ones((length, 1), F32)), "dst": dst}
         by_gemm = True
