@@ -141,7 +141,7 @@ class BatchNorm(_ImagePrimitive):
         super().__init__((src, dst, eps, attr), dict(descs), attr)
         eps = as_tolerance(eps, "BatchNorm: eps")
         self._settings = (eps, "use_global_stats")
-        self._ops = {
+        self._ops: dict[tuple[str, ...], Operation] = {
             names: channel_norms.BatchNorm(
                 **self._chained(["src", "mean", "variance", *names], self._after()), eps=eps
             )

@@ -116,8 +116,12 @@ def pooled_sizes(
 ) -> Shape:
     """The spatial sizes of the result. Raises if a mean would have nothing to average."""
     places = g.output(sizes, name, ceil_mode)
-    for axis, counts in enumerate(zip(sizes, places) if algorithm != "max" else ()):
-        if not sampling.divisors(g, axis, *counts, algorithm == "avg_include_padding").all():
+    for axis, (size, count) in enumerate(zip(sizes, places)):
+        if algorithm == "avg_exclude_padding" and (
+            g.before[axis] >= g.extents[axis]
+            or (count - 1) * g.strides[axis] >= size + g.before[axis]
+            or not sampling.divisors(g, axis, size, count, False).all()
+        ):
             raise InvalidArgumentsError(
                 f"{name}: axis {axis + 2} has size {sizes[axis]} and padding {g.padding[axis]}, so "
                 f"a window of {g.window[axis]} holds only padding, which does not count"

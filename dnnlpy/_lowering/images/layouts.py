@@ -21,7 +21,7 @@ from ..._plan.builder import Builder
 from ..._plan.loops import tiled
 from ..._plan.machine import Cost
 from ..._plan.sharing import chunk_for, is_even
-from ..._plan.views import View
+from ..._plan.views import ARENA, View
 from ..chains import Chain, operands_of, rebind
 from ..copy.casting import assign
 from ..copy.copying import copy
@@ -163,9 +163,13 @@ def try_stack_kernel(
 
     descs = (("src", desc(src)), ("dst", desc(dst)))
     kernel = fast_kernel(Spec(kind, descs, settings, post_ops, threads=b.team_for(cost)))
-    if kernel:
-        b.kernel(kernel, [src, dst], watch)
-    return kernel is not None
+    if not kernel:
+        return False
+    if "sse41" in kernel.impl and src.slot != ARENA:  # it crashes unless src is 16-byte aligned
+        src, given = b.temp(src.shape, src.dtype), src
+        copy(b, src, given)
+    b.kernel(kernel, [src, dst], watch)
+    return True
 
 
 def by_formula(

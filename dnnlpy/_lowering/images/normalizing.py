@@ -6,21 +6,23 @@ from functools import partial
 
 from ..._core import sampling
 from ..._core.algorithms import FINITE_OR_NAN, Link
-from ..._core.arrays import Array
+from ..._core.arrays import Array, Shape
 from ..._core.dtypes import F32
+from ..._core.geometry import Geometry, channels_last
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.loops import tiled
 from ..._plan.machine import Cost
 from ..._plan.sharing import chunk_for, is_even
 from ..._plan.views import View
-from ..chains import ADD, DIV, MUL, SUB, Chain, operands_of, rebind
+from ..chains import ADD, MUL, SUB, Chain, operands_of, rebind
 from ..copy.casting import assign
 from ..copy.copying import copy, dense_copy
 from ..elementwise.lowering import elementwise
 from ..reduce.normalizing import layer_norm
 from ..reduce.reducing import reduce_rows
 from .layouts import is_channels_last, order_like, with_plain_views
+from .pooling import LONGEST_SUM, pool
 
 
 def _affine(scale: View | None, shift: View | None) -> Chain:
@@ -55,8 +57,10 @@ def group_norm(
     if not is_even(grid, chunk, lanes):
         chunk, lanes = grid, 1
 
+    normalize = partial(_across_channels, sizes=dst.shape[2:]) if across else _by_rows
+
     def tile(b: Builder, dst: View, src: View, *operands: View) -> None:
-        (_across_channels if across else _by_rows)(b, dst, src, rebind(after, operands), eps)
+        normalize(b, dst, src, rebind(after, operands), eps)
 
     group = None if across else 1
     axes: list[Sequence[int | None]] = [(0, group, None, None)] * 2
@@ -76,36 +80,56 @@ def _by_rows(b: Builder, dst: View, src: View, after: Chain, eps: float) -> None
         elementwise(b, dst, normal, after)
 
 
-def _across_channels(b: Builder, dst: View, src: View, after: Chain, eps: float) -> None:
-    """As `_by_rows`, where the channels are innermost: sum each channel, and then each group.
+def _across_channels(
+    b: Builder, dst: View, src: View, after: Chain, eps: float, sizes: Shape
+) -> None:
+    """As `_by_rows`, where the channels are innermost, and the pixels make an image of `sizes`.
 
     Less one of its own values, a group sums accurately however large its mean is.
     """
     if b.careful:
-        why = "the variance may overflow float32"
-        b.numpy(
-            partial(_by_formula, after, eps), [dst, src, *operands_of(after)], "group_norm", why
-        )
+        views = [dst, src, *operands_of(after)]
+        b.numpy(partial(_by_formula, after, eps), views, "rows", "the variance may overflow")
         return
+
+    def by_channel(view: View) -> View:
+        return dense_copy(b, view.broadcast_to((*src.shape[:3], 1)))
+
+    work = b.temp(src.shape, F32, (0, 3, 1, 2))
+    first = by_channel(src.narrow(2, 0, 1).narrow(3, 0, 1))
+    elementwise(b, work, src, [(SUB, first)])
+    mean = by_channel(_group_means(b, work, sizes))
+    elementwise(b, work, work, [(SUB, mean), (Link("square"), None)])
+    variance = by_channel(_group_means(b, work, sizes))
+    elementwise(b, variance, variance, [(FINITE_OR_NAN, None)])
+    given = dict(after)
+    rest = _rescaling(b, variance, given.get(MUL), given.get(ADD), eps)
+    elementwise(b, dst, src, [(SUB, first), (SUB, mean), *rest])
+
+
+def _group_means(b: Builder, src: View, sizes: Shape) -> View:
+    """The mean of each group of a channels-last tile, by way of the means of its channels."""
     images, groups, width, pixels = src.shape
-    by_channel, flat = (images, groups, width, 1), (images, groups * width, pixels)
+    channels, ones = (images, groups * width), (1,) * len(sizes)
+    if len(sizes) <= 3 and max(sizes) <= LONGEST_SUM:
+        parts, count = b.temp((*channels, *ones), F32, channels_last(2 + len(sizes))), width
+        whole = Geometry(sizes, ones, ones, (0,) * len(sizes), (0,) * len(sizes))
+        pool(b, parts, src.regroup((*channels, *sizes)), "avg_include_padding", whole)
+    else:
+        parts, count = reduce_rows(b, src.regroup((*channels, pixels)), "sum"), width * pixels
+    means = reduce_rows(b, dense_copy(b, parts).regroup((images, groups, width)), "sum")
+    elementwise(b, means, means, [(Link("linear", 1 / count), None)])
+    return means.expand_dims(-1)
 
-    def spread_out(view: View) -> View:
-        return dense_copy(b, view.broadcast_to(by_channel))
 
-    def group_sums(view: View, before: Chain = ()) -> View:
-        sums = dense_copy(b, reduce_rows(b, view.regroup(flat), "sum", before))
-        return reduce_rows(b, sums.regroup(by_channel[:3]), "sum").expand_dims(-1)
-
-    centred = b.temp(src.shape, F32, (0, 3, 1, 2))
-    elementwise(b, centred, src, [(SUB, spread_out(src.narrow(2, 0, 1).narrow(3, 0, 1)))])
-    mean = group_sums(centred)
-    elementwise(b, mean, mean, [(Link("linear", 1 / (width * pixels)), None)])
-    elementwise(b, centred, centred, [(SUB, spread_out(mean))])
-    spread = group_sums(centred, [(Link("square"), None)])
-    root = [Link("linear", 1 / (width * pixels), eps), Link("sqrt")]
-    elementwise(b, spread, spread, [(link, None) for link in (FINITE_OR_NAN, *root)])
-    elementwise(b, dst, centred, [(DIV, spread_out(spread)), *after])
+def _rescaling(
+    b: Builder, variance: View, scale: View | None, shift: View | None, eps: float
+) -> Chain:
+    """The chain that finishes centred values. It multiplies, which is faster than dividing."""
+    factor = b.temp(variance.shape)
+    root = [(link, None) for link in (Link("linear", 1, eps), Link("sqrt"), Link("pow", 1, -1))]
+    elementwise(b, factor, variance, [*root, *_affine(scale, None)])
+    return _affine(factor, shift)
 
 
 def _by_formula(after: Chain, eps: float, dst: Array, src: Array, *operands: Array) -> None:
@@ -122,10 +146,8 @@ def batch_norm(
     if dst.size == 0:
         return
     channels = dst.shape[1]
-    spread = b.temp((channels,))
-    root = [(Link("linear", 1, eps), None), (Link("sqrt"), None)]
-    elementwise(b, spread, given["variance"], root)
-    chain = [(SUB, given["mean"]), (DIV, spread), *_affine(given.get("scale"), given.get("shift"))]
+    rest = _rescaling(b, given["variance"], given.get("scale"), given.get("shift"), eps)
+    chain = [(SUB, given["mean"]), *rest]
     vectors = [
         view.broadcast_to((channels,)).regroup((channels, *[1] * (dst.ndim - 2)))
         for view in operands_of(chain)

@@ -25,7 +25,7 @@ from ..copy.copying import copy, dense_copy
 from ..elementwise.lowering import elementwise
 from .layouts import LARGEST_IMAGE, along, as_stack, by_formula, for_stacks, try_stack_kernel
 
-_LONGEST_SUM = 4096  # the kernel adds one value after another, in float32
+LONGEST_SUM = 4096  # the kernel adds one value after another, in float32
 _MOST_BYTES = 2048  # in a window whose exact sum can still be told from its float32 mean
 _LONGEST_UNROLLED = 32  # the kernel's code grows with the window's last axis
 # A maximum starts from the lowest finite value, so a window of -inf gives that. This post-op leaves
@@ -72,7 +72,7 @@ def _obstacle(b: Builder, src: View, algorithm: PoolingAlgorithm, g: Geometry) -
     if not src.size or padded > LARGEST_IMAGE:
         return "oneDNN has no kernel for an image of this size"
     too_many = src.dtype in BYTES and math.prod(g.window) > _MOST_BYTES
-    if algorithm != "max" and (too_many or max(g.window) > _LONGEST_SUM):
+    if algorithm != "max" and (too_many or max(g.window) > LONGEST_SUM):
         return "oneDNN's sum of so large a window is not accurate"
     return ""
 
