@@ -17,11 +17,16 @@ from ._ffi.threads import get_num_threads, set_num_threads, threads
 from ._fusion.comparing import compare
 from ._fusion.freeze import freeze
 from ._fusion.fuse import fuse
+from ._objects.convolution import Convolution, Deconvolution
 from ._objects.desc import MemoryDesc
 from ._objects.elementwise import Binary, Eltwise, Reorder
+from ._objects.images import BatchNorm, Concat, Pooling, Resampling
 from ._objects.matmul import Matmul
 from ._objects.memory import Memory
 from ._objects.rows import LayerNorm, Reduction, Softmax
+from ._ops.attention import attention
+from ._ops.channel_norms import group_norm
+from ._ops.conv import conv, conv_transpose
 from ._ops.elementwise import (
     abs,
     add,
@@ -59,12 +64,17 @@ from ._ops.elementwise import (
     tanh,
 )
 from ._ops.explaining import explain
+from ._ops.filters import PackedFilters
 from ._ops.inspection import info
+from ._ops.joining import concatenate
 from ._ops.lookup import take
 from ._ops.matmul import Packed, matmul, pack
 from ._ops.movement import astype, convert_layout, transpose
-from ._ops.normalization import layer_norm, log_softmax, softmax
+from ._ops.normalization import layer_norm, log_softmax, rms_norm, softmax
+from ._ops.pooling import avg_pool, max_pool, resize
 from ._ops.quantization import dequantize, quantize
+from ._ops.reduction import argmax, argmin, max, mean, min, std, sum, var
+from ._ops.selection import where
 from ._plan.cache import cache_clear, cache_info, set_cache_limit
 
 __version__ = "0.1.0"
@@ -72,7 +82,11 @@ __version__ = "0.1.0"
 __all__ = [
     "RUNTIME_DIM",
     "Attr",
+    "BatchNorm",
     "Binary",
+    "Concat",
+    "Convolution",
+    "Deconvolution",
     "Eltwise",
     "Error",
     "FallbackWarning",
@@ -84,22 +98,32 @@ __all__ = [
     "MemoryDesc",
     "OutOfMemoryError",
     "Packed",
+    "PackedFilters",
     "PerAxis",
     "PerGroup",
     "PerTensor",
+    "Pooling",
     "Quantized",
     "Reduction",
     "Reorder",
+    "Resampling",
     "Softmax",
     "UnimplementedError",
     "abs",
     "add",
+    "argmax",
+    "argmin",
     "astype",
+    "attention",
+    "avg_pool",
     "bfloat16",
     "cache_clear",
     "cache_info",
     "clip",
     "compare",
+    "concatenate",
+    "conv",
+    "conv_transpose",
     "convert_layout",
     "dequantize",
     "divide",
@@ -113,6 +137,7 @@ __all__ = [
     "get_num_threads",
     "greater",
     "greater_equal",
+    "group_norm",
     "hardsigmoid",
     "hardswish",
     "info",
@@ -124,7 +149,11 @@ __all__ = [
     "log_sigmoid",
     "log_softmax",
     "matmul",
+    "max",
+    "max_pool",
     "maximum",
+    "mean",
+    "min",
     "minimum",
     "mish",
     "multiply",
@@ -137,6 +166,8 @@ __all__ = [
     "reciprocal",
     "reference",
     "relu",
+    "resize",
+    "rms_norm",
     "round",
     "set_cache_limit",
     "set_num_threads",
@@ -146,10 +177,14 @@ __all__ = [
     "softplus",
     "sqrt",
     "square",
+    "std",
     "subtract",
+    "sum",
     "take",
     "tanh",
     "testing",
     "threads",
     "transpose",
+    "var",
+    "where",
 ]

@@ -58,6 +58,11 @@ def has_vnni() -> bool:
     return _has(lib.dnnl_cpu_isa_avx512_core_vnni, lib.dnnl_cpu_isa_avx2_vnni)
 
 
+def has_rms_norm() -> bool:
+    """Whether a layer norm can leave out the mean."""
+    return hasattr(lib, "dnnl_rms_norm")
+
+
 def reads_past_rows() -> bool:
     """Whether a matmul kernel may read on into the next row, and multiply that by zero padding."""
     return has_amx() and VERSION >= (3, 3)

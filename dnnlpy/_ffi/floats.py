@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from .library import lib
 
 # The flags that a step can watch.
-INVALID, DENORMAL, OVERFLOW, INEXACT = 1, 2, 8, 32
+INVALID, DENORMAL, OVERFLOW, UNDERFLOW, INEXACT = 1, 2, 8, 16, 32
 _DEFAULT_MODE = 0x1F80  # round to nearest, keep denormals, trap nothing
 _ALL = 0xFFFF
 

@@ -21,9 +21,10 @@ def _reorder(md: Handles) -> tuple[Any, ...]:
     return md["src"], ENGINE, md["dst"], ENGINE
 
 
-def _layer_norm(md: Handles, eps: float) -> tuple[Any, ...]:
-    flags = _normalization_flags(md)
-    propagation = lib.dnnl_forward_training if "mean" in md else _INFERENCE  # it gives statistics
+def _layer_norm(md: Handles, eps: float, *named_flags: str) -> tuple[Any, ...]:
+    flags = _normalization_flags(md, *named_flags)
+    gives_statistics = "mean" in md and "use_global_stats" not in named_flags
+    propagation = lib.dnnl_forward_training if gives_statistics else _INFERENCE
     return ENGINE, propagation, md["src"], md["dst"], md.get("mean", ffi.NULL), eps, flags
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._ops.filters import PackedFilters
 from .._ops.matmul import Packed
 from .._plan.cache import ENTRIES, remember
 from .containers import mapped
@@ -80,7 +81,8 @@ def _key_of(value: Any, objects: list[Any]) -> Any:
         value = (value.__func__, value.__self__)
     if isinstance(value, tuple):
         return kind, *(_key_of(item, objects) for item in value)
-    is_array = kind is not Packed and (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__"))
+    is_pack = kind in (Packed, PackedFilters)
+    is_array = not is_pack and (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__"))
     if is_array or isinstance(value, list | dict | set | bytearray):
         raise InvalidTypeError(
             f"freeze: an argument is or holds a {kind.__name__}, which can change unseen. Pass "

@@ -159,7 +159,8 @@ _remembered_scalar = lru_cache(256, typed=True)(_scalar)
 def scalar(value: Any, dtype: Any, algorithm: str) -> Array:
     """A Python scalar as the 0-d array that stands for it beside an array of this dtype."""
     # 0.0 and -0.0 are one key to a cache, and divide differently.
-    return (_remembered_scalar if value else scalar_beside)(value, dtype, algorithm)
+    is_safe = value or type(value) is int
+    return (_remembered_scalar if is_safe else scalar_beside)(value, dtype, algorithm)
 
 
 abs = _unary(post.abs)

@@ -11,6 +11,7 @@ from .._core.algorithms import BINARY, DEQUANTIZE, QUANTIZE, Link
 from .._core.arrays import Array, as_array, check_dtype
 from .._core.dtypes import BYTES, F32, FLOATS, S8, S32, DType, as_dtype, native
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._core.filters import are_filters
 from .._core.naming import public
 from .._core.post_ops import PostOp, checked
 from .._core.quantized import Quantized, checked_parameters
@@ -18,6 +19,7 @@ from .._core.weights import PackedWeights, checked_activations, is_pair_limited,
 from .._lowering.matmul.packed import PackKind
 from .dispatch import apply, apply_binary, as_operand
 from .elementwise import scalar
+from .filters import PackedFilters
 from .lookup import lookup_of
 from .movement import astype
 from .packing import PackLayout, layout_for
@@ -199,11 +201,16 @@ class Packed(PackedWeights):
         return f"<Packed {self.dtype} {self.shape} as {blocked.tag if blocked else 'ab'}>"
 
 
-def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Packed:
+def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Any:
     """A frozen copy of a (K, N) matrix, for `matmul(x, packed)` or `x @ packed` with any x.
 
     It is float32 unless `dtype` asks otherwise. bfloat16 rounds the weights, and x at each call.
     int8 quantizes the weights by column, and x by row at each call: to 8 bits, or to about 16 with
     `activations=np.int16`.
+
+    With 3 to 5 axes, the weights are filters for `conv`. int8 then quantizes each filter, and each
+    image at each call. The result is a `Packed`, or for filters a `PackedFilters`.
     """
+    if are_filters(weights) and activations is None:
+        return PackedFilters(weights, dtype)
     return Packed(weights, dtype, activations)

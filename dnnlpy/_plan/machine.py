@@ -4,10 +4,12 @@ A limit that keeps oneDNN right is not here: it stands beside the fault that it 
 """
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec
 
+from .._core.arrays import ceil_div
 from .._ffi.features import has_avx512
 
 P = ParamSpec("P")
@@ -47,11 +49,34 @@ LARGEST_EXPANSION = 256 << 10  # of a broadcast operand
 SMALLEST_OUTER_PRODUCT = 64 << 10
 LONG_SOFTMAX_ROW = 256  # from here on, separate steps are a quarter faster than the kernel
 
+
+def transposing_pays(rows: int, length: int, is_product: bool) -> bool:
+    """Whether rows are so short that they are faster to reduce once they lie side by side."""
+    return length < (8 if is_product else 16) and rows >= 256
+
+
+def attention_rows(keys: int) -> int:
+    """The queries of a tile: their scores stay in L2, unless that leaves too few for a product."""
+    return max(L2_BYTES // 2 // (4 * keys), min(128, ceil_div(4 << 20, keys)))
+
+
+def causal_bands(queries: int, keys: int) -> int:
+    """Into how many bands to cut causal queries. Each skips more keys, and has its own kernels."""
+    return 1 if 4 * queries < keys else max(min(queries // 96, 4), min(queries // 256, 8), 1)
+
+
 # Copies.
 STREAM_BYTES = 16 << 20  # after streaming through L2, each further call starts with cache misses
+MANY_PARTS = 32  # of a concatenation; more of them, if small, are one NumPy step
 TRANSPOSE_TILE_BYTES = 1 << 20
 TRANSPOSE_EDGE_BYTES = 2048
 TRANSPOSE_BAND, LONGEST_BAND = 64 << 10, 2048
+
+# Pooling, resizing and group norm.
+POOLING, RESIZING, GROUP_NORM = 12.5, 50, 75  # flops, as above
+IMAGE_TILE = 4 * TILE
+FEW_CHANNELS = 8  # with fewer, it is faster to take one axis at a time
+SMALL_WINDOW = 27  # likewise with a larger window
 
 # Products.
 WEIGHTS_IN_L2 = L2_BYTES * 3 // 4
@@ -104,6 +129,26 @@ def gemm_pays(m: int, n: int, k: int, left_is_dense: bool, right_is_dense: bool)
     plain = left_is_dense and right_is_dense
     has_short_blocks = plain and m >= 32 and n > 16 and n % 64 > 0 and n * k <= 1 << 17
     return few_rows or copies_b or has_short_blocks or (min(m, n) >= 512 and k > 1024)
+
+
+# Convolutions.
+CONVOLUTION_LANES = 16  # the output channels that keep a kernel's vectors full
+
+
+def folding_pays(filters: tuple[int, ...], stride: int, span: int, results: int) -> bool:
+    """Whether to treat positions as channels, if a window then spans this many blocks of them.
+
+    `filters` is the groups, the outputs and inputs of one, and the window.
+    """
+    groups, outputs, inputs, *others, taps = filters
+    rows = math.prod(others)
+    if 2 * outputs > CONVOLUTION_LANES or results * rows * taps * inputs < 1 << 14:
+        return False
+    # Both are in vector operations for one position.
+    is_depthwise = groups > 1 and inputs == outputs == 1
+    direct = rows * taps * (2.5 * -(-groups // 16) if is_depthwise else groups * inputs)
+    copies = (inputs * stride + outputs) / 3
+    return groups * (rows * inputs * stride * span + copies) < direct
 
 
 # Memory.

@@ -1,5 +1,6 @@
 """Every operation in plain NumPy, in float64 or int64. It uses nothing of oneDNN."""
 
+from .convolution import Convolution, Deconvolution, conv, conv_transpose
 from .functions import (
     abs,
     add,
@@ -47,21 +48,46 @@ from .functions import (
     tanh,
     transpose,
 )
+from .images import (
+    BatchNorm,
+    Concat,
+    Pooling,
+    Resampling,
+    avg_pool,
+    concatenate,
+    group_norm,
+    max_pool,
+    resize,
+)
 from .layouts import offsets, padded_shape, permute_axes, reshape, submemory
 from .primitives import Binary, Eltwise, LayerNorm, Matmul, Reduction, Reorder, Softmax
+from .statistics import argmax, argmin, attention, max, mean, min, rms_norm, std, sum, var, where
 
 __all__ = [
+    "BatchNorm",
     "Binary",
+    "Concat",
+    "Convolution",
+    "Deconvolution",
     "Eltwise",
     "LayerNorm",
     "Matmul",
+    "Pooling",
     "Reduction",
     "Reorder",
+    "Resampling",
     "Softmax",
     "abs",
     "add",
+    "argmax",
+    "argmin",
     "astype",
+    "attention",
+    "avg_pool",
     "clip",
+    "concatenate",
+    "conv",
+    "conv_transpose",
     "convert_layout",
     "dequantize",
     "divide",
@@ -71,6 +97,7 @@ __all__ = [
     "gelu",
     "greater",
     "greater_equal",
+    "group_norm",
     "hardsigmoid",
     "hardswish",
     "layer_norm",
@@ -81,7 +108,11 @@ __all__ = [
     "log_sigmoid",
     "log_softmax",
     "matmul",
+    "max",
+    "max_pool",
     "maximum",
+    "mean",
+    "min",
     "minimum",
     "mish",
     "multiply",
@@ -96,6 +127,8 @@ __all__ = [
     "reciprocal",
     "relu",
     "reshape",
+    "resize",
+    "rms_norm",
     "round",
     "sigmoid",
     "silu",
@@ -103,9 +136,13 @@ __all__ = [
     "softplus",
     "sqrt",
     "square",
+    "std",
     "submemory",
     "subtract",
+    "sum",
     "take",
     "tanh",
     "transpose",
+    "var",
+    "where",
 ]

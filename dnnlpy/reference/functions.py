@@ -11,6 +11,7 @@ from .._core.algorithms import FINITE_OR_NAN, QUANTIZE, Link
 from .._core.arguments import layout_axes
 from .._core.arrays import Array, as_array
 from .._core.dtypes import BYTES, F32, S32, as_dtype, float_result
+from .._core.filters import FrozenFilters, are_filters, frozen_filters
 from .._core.formulas import as_floats
 from .._core.naming import named
 from .._core.post_ops import PostOp, checked
@@ -157,8 +158,10 @@ def dequantize(q: Quantized, *, out: Array | None = None) -> Array:
     return _finish(formulas.dequantize(q), out)
 
 
-def pack(weights: Any, dtype: Any = None, activations: Any = None) -> PackedWeights:
-    """Weights for this module's `matmul`, rounded or quantized as dn.pack does it."""
+def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Any:
+    """Weights for this module's `matmul` or `conv`, rounded or quantized as dn.pack does it."""
+    if are_filters(weights) and activations is None:
+        return FrozenFilters(frozen_filters(weights, dtype, quantize, astype))
     matrix = pack_form(weights, dtype, quantize, dequantize, astype)
     return PackedWeights(matrix, checked_activations(activations, matrix.dtype))
 

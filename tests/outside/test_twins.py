@@ -35,6 +35,12 @@ def parameters_of(function):
     return {name: p for name, p in found.items() if name != "self"}
 
 
+def described(value):
+    if isinstance(value, list):
+        return [described(item) for item in value]
+    return dn.MemoryDesc(value.shape, value.dtype) if isinstance(value, np.ndarray) else value
+
+
 def check(actual, expected, call):
     actual = getattr(actual, "weights", actual)
     if isinstance(actual, dn.Quantized):
@@ -106,11 +112,7 @@ def test_primitive(module, name):
     creation, running = parameters_of(PUBLIC[name]), parameters_of(PUBLIC[name].__call__)
     parameters = creation | {key: p for key, p in running.items() if key not in creation}
     for call in calls_of(name, parameters):
-        settings = {
-            key: dn.MemoryDesc(v.shape, v.dtype) if isinstance(v, np.ndarray) else v
-            for key, v in call.items()
-            if key in creation
-        }
+        settings = {key: described(v) for key, v in call.items() if key in creation}
         if module is dn and "condition" in call and "select" not in dn.info().features:
             continue
         primitive = getattr(module, name)(**settings)
