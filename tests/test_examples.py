@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-MARKS = {"10": pytest.mark.network, "11": pytest.mark.neighbours, "12": pytest.mark.network}
+MARKS = {
+    "10": pytest.mark.network,
+    "11": pytest.mark.neighbours,
+    **dict.fromkeys(("12", "14"), pytest.mark.network),
+}
 CONFIG = {
     "hidden_size": 48,
     "num_attention_heads": 4,

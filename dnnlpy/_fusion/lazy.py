@@ -73,7 +73,6 @@ class Lazy(Recorded):
         return self.trace.by_numpy(name, function, *args, **options)
 
     def view_by(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        """The result of a function that gives views of its first argument, and never reads it."""
         args = mapped(args, Lazy, Lazy.release)
         with self.trace.lock:
             if type(self.state) is not Layout:

@@ -22,7 +22,7 @@ from .lazy import Lazy
 from .numpy_steps import WRITERS, NumpyCall, sample_for
 from .ownership import held_only_by
 from .running import evaluate
-from .trace import ARRAY_TYPES, Function, Options, Recorded, Trace
+from .trace import ARRAY_TYPES, Function, Options, Recorded, Trace, of_dtypes
 
 _NEEDS_VALUES = "this needs an array's values, and later calls do not run the body to get them"
 _CAUSES = {
@@ -132,7 +132,7 @@ class Rehearsal(Trace):
                 self.refuse(f"{name} does not give a new array of numbers here")
             made = View.dense(0, sample.shape, sample.dtype, order=View.of(sample, 0).order)
             takes_out = isinstance(function, np.ufunc) and function.nout == 1
-            op = NumpyCall(name, (), call, users_line(), takes_out)
+            op = NumpyCall(name + of_dtypes(args), (), call, users_line(), takes_out)
             value = self.add_node(Signature(op, places, layout_of(made)), roots)
             return self.as_scalar(value) if isinstance(sample, np.generic) else value
 

@@ -137,7 +137,7 @@ def _ravel(x: Any) -> Any:
 
 def _view(function: Spelling, x: Any, *args: Any, **options: Any) -> Any:
     """NumPy's own function finds the view, from the layout alone."""
-    return x.view_by(function, *args, **options) if isinstance(x, Recorded) else NotImplemented  # type: ignore[attr-defined]
+    return x.view_by(function, *args, **options) if isinstance(x, Recorded) else NotImplemented
 
 
 _UFUNCS = (

@@ -11,7 +11,7 @@ from .._core.naming import public
 from .._ffi.programs import address_of
 from .._lowering.aliasing import check_writable
 from .._ops.described import Described
-from .._ops.dispatch import apply
+from .._ops.dispatch import Deferred, apply
 from .._ops.elementwise import Elementwise
 from .._ops.operation import Operation, Result
 from .._plan.blocked import read_blocked, span
@@ -59,8 +59,8 @@ class Memory:
     contiguous array or bytes-like object; it is shared and kept alive.
     """
 
-    __slots__ = ("__weakref__", "_buffer", "_desc", "_elements")
-    _elements: Array | None
+    __slots__ = ("__weakref__", "_buffer", "_desc", "_known")
+    _known: tuple[Any, View | None] | None
 
     def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
@@ -76,37 +76,30 @@ class Memory:
                 raise InvalidArgumentsError(f"{desc!r} needs {needed} bytes; buffer has {raw.size}")
             if desc.blocks and address_of(raw) % desc.dtype.itemsize:
                 raise InvalidArgumentsError(f"buffer is not aligned to the elements of {desc!r}")
-        self._desc, self._buffer, self._elements = desc, raw, None
+        self._desc, self._buffer, self._known = desc, raw, None
 
     @classmethod
     def _of_result(cls, desc: MemoryDesc, buffer: Any) -> "Memory":
         """On the bytes that a primitive has made. Inside a fused function, they come later."""
         self = object.__new__(cls)
-        self._desc, self._buffer, self._elements = desc, buffer, None
+        self._desc, self._buffer, self._known = desc, buffer, None
         return self
 
     @property
     def _raw(self) -> Array:
         return np.asarray(self._buffer)
 
-    @property
-    def _array(self) -> Array:
-        """The elements if the layout is plain, and else the buffer."""
-        if self._elements is None:
-            view = view_in_buffer(self._desc)
-            self._elements = (
-                self._raw[: self._desc.nbytes]
-                if view.blocked
-                else np.ndarray(view.shape, view.dtype, self._raw, view.offset, view.strides)
-            )
-        return self._elements
-
     def _operand(self) -> tuple[Any, View | None]:
         """As the dispatcher takes it: an array; or a buffer of bytes, and what it holds."""
-        view = view_in_buffer(self._desc)
-        if type(self._buffer) is not np.ndarray:
-            return self._buffer, view
-        return self._array, view if view.blocked else None
+        if self._known is None:
+            view, buffer = view_in_buffer(self._desc), self._buffer
+            if view.blocked:
+                self._known = buffer[: self._desc.nbytes], view
+            elif isinstance(buffer, Deferred):
+                return buffer.view_by(_elements, view), None
+            else:
+                self._known = _elements(buffer, view), None
+        return self._known
 
     @classmethod
     def from_numpy(cls, array: Any) -> "Memory":
@@ -141,7 +134,7 @@ class Memory:
     def numpy(self) -> Array:
         """The elements in their logical shape: a view if the layout is plain, else a copy."""
         if is_plain(self._desc):
-            return self._array.view()
+            return self._operand()[0][...]
         return read_blocked(address_of(self._raw), self._desc._desc)
 
     def reorder(self, desc: MemoryDesc) -> "Memory":
@@ -176,6 +169,10 @@ class _Call:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe
+
+
+def _elements(buffer: Array, view: View) -> Array:
+    return np.ndarray(view.shape, view.dtype, buffer, view.offset, view.strides)
 
 
 def _bytes_of(buffer: Any) -> Array:

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -45,6 +45,10 @@ class Deferred:
     dtype: Any
 
     def record(self, op: Operation, operands: Sequence[Any], out: Any) -> Any:
+        raise NotImplementedError
+
+    def view_by(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """The result of a function that gives views of its first argument, and never reads it."""
         raise NotImplementedError
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -67,7 +67,7 @@ def _summary(runs: Sequence[Timed], breaks: Sequence[Break]) -> Iterator[str]:
     for (place, cause, advice), count in Counter(breaks).items():
         yield f"- {place}{_times(count)}: {cause}. To avoid it, {advice}."
     yield from (f"- by NumPy{_times(count)}: {what}" for what, count in by_numpy.items())
-    seconds: dict[str, float] = Counter()
+    seconds: dict[str, float] = defaultdict(float)
     for run in runs:
         for step, taken in zip(run.plan.steps, run.seconds or ()):
             seconds[step.title] += taken
@@ -103,6 +103,8 @@ def _folded(blocks: Sequence[tuple[Block, float]]) -> Iterator[str]:
         periods = range(1, min(_LONGEST_LAYER, len(texts) - start) + 1)
         period = max(periods, key=lambda n: n * (_repeats(texts, start, n) - 1))
         count = _repeats(texts, start, period)
+        if period * (count - 1) < 2:  # too little to fold
+            period = count = 1
         yield from [f"{count} times:"] * (count > 1)
         for index in range(start, start + period):
             seconds = sum(taken for _, taken in blocks[index : start + period * count : period])

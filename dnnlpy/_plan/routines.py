@@ -70,7 +70,8 @@ class Routine(Entry):
 def _run_timed(plan: Plan, arrays: Sequence[Array]) -> None:
     """Run a plan step by step, and report how long each took."""
     arena = take_arena(plan.arena_bytes)
-    bases, seconds = [arena[0], *map(address_of, arrays)], []
+    bases = [arena[0], *map(address_of, arrays)]
+    seconds: list[float] = []
     report(Timed(plan, seconds))
     for step in plan.steps:
         alone = Plan([step], plan.arena_bytes, (), False, None)

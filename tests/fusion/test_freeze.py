@@ -105,22 +105,14 @@ def test_a_special_value_on_a_later_call(randn):
     np.testing.assert_array_equal(frozen(x), np.maximum(x * 2, 0))
 
 
-def bump(x):
-    x += 1
-    return x * 2
-
-
 @pytest.mark.parametrize(
     "body, cause",
     [
-        (lambda x: x - x.mean(), "mean is not recorded"),
-        (lambda x: x * 2 if x[0, 0] > 0 else x * 3, "indexing"),
-        (lambda x: x / np.sqrt(4), "divide of float32 and float64"),
-        (bump, "add is not"),
-        (lambda x: dn.relu(x, out=x), "relu is not"),
-        (lambda x: x[0] @ x[0], "needs an array's values"),
+        (lambda x: x * 2 if x[0, 0] > 0 else x * 3, "needs an array's values"),
+        (lambda x: x.__iadd__(1)[x > 0], "mask"),
         (lambda x: x.T, "must return"),
-        (lambda x: [x * 2], "must return"),
+        (lambda x: {x.size, 2}, "must return"),
+        (lambda x: np.ones(3), "must return"),
     ],
 )
 def test_a_body_that_cannot_be_frozen_says_why(randn, body, cause):

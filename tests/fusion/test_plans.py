@@ -9,10 +9,10 @@ import dnnlpy as dn
 from dnnlpy._ops.normalization import Softmax
 
 
-def explain(body, *args):
-    dn.testing.assert_close(dn.fuse(body)(*args), body(*args))
+def explain(body, *args, decorate=dn.fuse):
+    dn.testing.assert_close(decorate(body)(*args), body(*args))
     with dn.threads(1):
-        return dn.explain(dn.fuse(body), *args)
+        return dn.explain(decorate(body), *args)
 
 
 def primitives(text):
@@ -134,8 +134,8 @@ def test_compare_blames_only_the_broken_step(randn, monkeypatch):
 
 def test_many_rows_go_through_the_layers_a_tile_at_a_time(randn):
     x, w1, w2 = randn(20_000, 16), dn.pack(randn(16, 128) / 4), dn.pack(randn(128, 16) / 11)
-    text = explain(lambda x: dn.layer_norm(dn.gelu(x @ w1) @ w2 + x), x)
-    assert text.split("\n")[1].strip().startswith("for each of")
+    text = explain(lambda x: dn.layer_norm(dn.gelu(x @ w1) @ w2 + x), x, decorate=dn.freeze)
+    assert text.split("\n")[3].strip().startswith("for each of")
     assert working_memory(text) < 20_000 * 128 * 4 / 4
 
 

@@ -1,4 +1,4 @@
-"""Random programs give one answer fused, unfused and on the reference."""
+"""Random programs give one answer fused, frozen, undecorated and on the reference."""
 
 import math
 import operator
@@ -25,6 +25,7 @@ def branch(x):
     return x * 2 if np.nansum(np.isfinite(x)) % 2 else x - 1
 
 
+TAPS = np.linspace(-0.5, 0.5, 18, dtype=F32).reshape(2, 3, 3)
 UNARY = (
     *(dn.relu, dn.gelu, dn.sigmoid, np.tanh, abs, operator.neg, set_first, branch),
     lambda x: 1 - x,
@@ -45,6 +46,21 @@ UNARY = (
     lambda x: dn.transpose(x),
     lambda x: x.reshape(x.shape[0], -1, 1).transpose(1, 0, 2).reshape(-1, x.shape[0]),
     dn.fuse(lambda x: dn.relu(x) + 1),
+    lambda x: np.tanh(x).sum(0, keepdims=True) / len(x) + x,
+    lambda x: x.max(-1)[..., None] - x.min(0),
+    lambda x: x / (1 + x.std()) - np.tanh(x).var(-1, keepdims=True),
+    lambda x: np.stack([x, -x], 1).mean(1) + np.linalg.norm(np.tanh(x), axis=0) / len(x),
+    lambda x: np.where(x > 0, x, x / 2),
+    lambda x: np.concatenate(np.array_split(x, 2, -1)[::-1], -1),
+    lambda x: np.moveaxis(np.expand_dims(x, 0), 0, -1).squeeze(-1).ravel().reshape(x.shape),
+    lambda x: np.einsum("...ij,...kj->...ik", np.tanh(x), np.tanh(x[..., :3, :])) / x.shape[-1],
+    lambda x: np.broadcast_to(x[:1], x.shape) + np.round(dn.sigmoid(x) / 4),
+    lambda x: x[np.arange(len(x))[::-1]] + dn.take(x, [0], -1),
+    lambda x: x + dn.argmax(np.isnan(x), -1, keepdims=True).astype(np.uint8).astype(F32) / 256,
+    lambda x: dn.rms_norm(x, eps=1.0),
+    lambda x: dn.attention(y := np.tanh(x[None, ..., :40, :]), y, y, causal=True)[0],
+    lambda x: dn.avg_pool(dn.max_pool(x[None], 1), 1)[0] if x.ndim < 5 else x,
+    lambda x: dn.conv(x[None, :3], TAPS[:, : len(x), :], padding=1)[0] if x.ndim == 2 else x,
 )
 BINARY = (
     *(operator.add, operator.sub, np.maximum, dn.minimum),
@@ -60,6 +76,7 @@ def random_step(case, values):
     kind = case.pick("unary", "unary", "constant", "earlier", "matmul")
     if kind == "unary":
         unary = case.pick(*UNARY)
+        case.chosen.append(unary)
         return lambda v: unary(v[i])
     if kind == "matmul":
         batch = case.pick((), shape[:-2])
@@ -80,7 +97,7 @@ def test_programs(case):
     x = case.array(
         case.shape((2, 3, 4), most=case.pick(200, 20_000), empty=False), F32, NOT_FINITE[:1], True
     )
-    values, steps = [x], []
+    values, steps, case.chosen = [x], [], []
     for _ in range(case.pick(*range(1, 13))):
         steps.append(random_step(case, values))
         values.append(steps[-1](values))
@@ -95,7 +112,13 @@ def test_programs(case):
         return [values[index] for index in wanted]
 
     comparison = dn.compare(program, x)
-    for results in (dn.fuse(program)(x), comparison.result, comparison.expected):
+    found = [dn.fuse(program)(x), comparison.result, comparison.expected]
+    try:
+        frozen = dn.freeze(lambda x: [value * 1 for value in program(x)])
+        found += [frozen(x), frozen(x)]
+    except dn.InvalidArgumentsError as refusal:
+        assert "needs an array's values" in str(refusal) and branch in case.chosen
+    for results in found:
         for actual, index in zip(results, wanted):
             expected = values[index]
             assert type(actual) is np.ndarray and actual.dtype.name == expected.dtype.name
