@@ -110,8 +110,8 @@ def _piece(src: View, algorithm: str, is_staged: bool) -> tuple[int, int]:
     elements = TILE if is_staged or columns > 1 or length < 16 else 4 * TILE
     if length <= limit or algorithm != "sum":
         return min(limit, elements), elements
-    even = (n for n in range(limit // 2, limit // 16, -1) if length % n == 0)
-    return next(even, limit // 2), elements
+    even = (n for n in range(limit // 4, limit // 16, -1) if length % n == 0)
+    return next(even, limit // 4), elements
 
 
 @machine.optional
