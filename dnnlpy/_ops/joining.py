@@ -11,7 +11,7 @@ from .._core.arguments import as_axis, as_int
 from .._core.arrays import Array, Shape
 from .._core.dtypes import FLOATS, INTEGERS, U8
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
-from .._lowering.copy.casting import assign, cast
+from .._lowering.copy.casting import cast
 from .._lowering.copy.copying import copy, in_numpy_tiles
 from .._lowering.images.layouts import with_plain_views
 from .._plan import machine
@@ -63,14 +63,11 @@ class Concatenate(Operation):
         with_plain_views(b, dst, views, plain)
 
     def _join(self, b: Builder, dst: View, parts: list[View], axis: int | None) -> None:
-        store = cast if self.dtype is None else assign
-        if len(parts) > machine.MANY_PARTS and dst.size < len(parts) * machine.TILE:
+        are_alike = all(part.dtype == dst.dtype for part in parts)
+        if are_alike and len(parts) > machine.MANY_PARTS and dst.size < len(parts) * machine.TILE:
 
             def join(dst: Array, *parts: Array) -> None:
-                if all(part.dtype == dst.dtype for part in parts):
-                    np.concatenate(parts, axis, dst)
-                else:
-                    store(dst, np.concatenate(parts, axis))
+                np.concatenate(parts, axis, dst)
 
             b.numpy(join, [dst, *parts], self.name, "the parts are many and small")
             return
