@@ -50,11 +50,18 @@ class Case(NamedTuple):
         return [x.astype(DTYPES[self.precision]) for x in arrays]
 
 
-def cases(seed):
+def sizes_near(seed):
+    """A function that draws sizes near the given ones. Seed 0 keeps them."""
     draw = random.Random(seed)
 
     def near(*sizes):
         return tuple(max(1, round(n * 2 ** draw.uniform(-0.4, 0.4))) if seed else n for n in sizes)
+
+    return near
+
+
+def cases(seed):
+    near = sizes_near(seed)
 
     def matmul(m, k, n, batch=(), option=None, precision="f32", shared=False):
         (m, k, n), batch = near(m, k, n), near(*batch)
@@ -115,7 +122,8 @@ def cases(seed):
         binary("add", (2048, 2048), "x1", "1x"),
         binary("multiply", (8, 64, 56, 56), "xxxx", "x1x1"),
         binary("add", (1 << 20, 3), "xx", "1x"),
-        unary("chain", 1 << 22),
+        unary("chain", 1 << 22, option="fuse"),
+        unary("chain", 1 << 22, option="freeze"),
         *(
             unary("softmax", *shape, option=axis, group="normalization")
             for *shape, axis in ((1, 16, -1), (1536, 128, -1), (32, 50000, -1), (2048, 2048, 0))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from engines import onnx_session
+from engines import as_peers_run, onnx_session
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 STREAM_LENGTH = 200
@@ -72,6 +72,7 @@ def torch_ways(case, threads):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(threads)
+    case = as_peers_run(case)
     dtype = torch.bfloat16 if case.precision == "bf16" else torch.float32
     model = transformers.AutoModel.from_pretrained(MODEL, dtype=dtype, add_pooling_layer=False)
     if case.precision == "int8":

@@ -1,13 +1,37 @@
 """Each engine's ways to compute a case. Where there are several, the fastest counts."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 from cases import DTYPES
+
+
+def has_instructions(flag):
+    return (
+        flag in Path("/proc/cpuinfo").read_text() and os.environ.get("ONEDNN_MAX_CPU_ISA") != "AVX2"
+    )
+
+
+def as_peers_run(case):
+    """The case in float32, if a peer would only emulate its bf16 arithmetic on this CPU."""
+    is_arithmetic = case.precision == "bf16" and getattr(case, "operation", "") != "astype"
+    return (
+        case._replace(precision="f32")
+        if is_arithmetic and not has_instructions("avx512_bf16")
+        else case
+    )
 
 
 def numpy_ways(case, threads):
     from scipy import special
 
+    case = as_peers_run(case)
     x, *rest = operands = case.operands()
+    if (case.operation, case.precision) == ("matmul", "int8") and not has_instructions(
+        "avx512_vnni"
+    ):
+        return [lambda: (x.astype(np.float32) @ rest[0].astype(np.float32)).astype(np.int32)]
     if case.precision != "f32" and case.operation != "astype":
         return []  # NumPy has no fast arithmetic at this precision
 
@@ -56,6 +80,11 @@ def torch_ways(case, threads):
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
+    case = as_peers_run(case)
+    if (case.operation, case.precision) == ("matmul", "int8") and not has_instructions(
+        "avx512_vnni"
+    ):
+        return "emulated"
     types = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
     operands = [
         torch.from_numpy(x.astype(np.float32)).bfloat16()
@@ -153,7 +182,7 @@ def function_call(module, case):
         x = x.astype(DTYPES["bf16"]) if case.precision == "bf16" else x
         return lambda: module.matmul(x, weights, bias, [dn.post.gelu(), dn.post.add(residual)])
     if case.operation == "chain":
-        decorate = dn.fuse if module is dn else lambda function: function
+        decorate = getattr(dn, case.option) if module is dn else lambda function: function
         chain = decorate(lambda x: np.tanh(x * 0.5 + 1) * x - 2)
         return lambda: chain(x)
     if case.option is not None and case.operation != "matmul":
@@ -176,6 +205,12 @@ def object_ways(case, threads):
     x, *rest = operands = case.operands()
     if case.operation == "chain" or (case.operation, case.precision) == ("layer", "int8"):
         return []  # these are more than one primitive
+    if (
+        case.precision == "bf16"
+        and case.operation != "astype"
+        and "bfloat16" not in dn.info().fast_dtypes
+    ):
+        return []  # oneDNN has no such primitive here
     if case.operation == "layer":
         x = x.astype(DTYPES[case.precision])
         weights, bias, residual = (dn.Memory.from_numpy(np.atleast_2d(v)) for v in rest)

@@ -1,10 +1,10 @@
 """Attention, reductions, where and rms_norm on each engine, at sizes that the seed varies."""
 
-import random
 from typing import NamedTuple
 
 import numpy as np
-from cases import DTYPES
+from cases import DTYPES, sizes_near
+from engines import as_peers_run
 
 
 class FunctionCase(NamedTuple):
@@ -38,10 +38,7 @@ class FunctionCase(NamedTuple):
 
 
 def function_cases(seed):
-    draw = random.Random(seed)
-
-    def near(*sizes):
-        return tuple(max(1, round(n * 2 ** draw.uniform(-0.4, 0.4))) if seed else n for n in sizes)
+    near = sizes_near(seed)
 
     def attention(batch, heads, shared, length, width, option, precision="f32"):
         (keys,) = near(length)
@@ -87,6 +84,7 @@ def dnnlpy_ways(case, threads):
 
 
 def numpy_ways(case, threads):
+    case = as_peers_run(case)
     if case.precision != "f32":
         return []  # NumPy has no fast arithmetic at this precision
     x, *rest = case.operands()
@@ -122,6 +120,7 @@ def torch_ways(case, threads):
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
+    case = as_peers_run(case)
 
     def tensor(x):
         if isinstance(x, float):

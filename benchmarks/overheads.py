@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 from functools import partial
 
@@ -100,9 +101,37 @@ def recording():
     return results
 
 
+def new_row_counts():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((200, 384), np.float32)
+    up, down = (dn.pack(rng.standard_normal(s) / 30) for s in [(384, 1536), (1536, 384)])
+    inner, outer = np.ones(1536, np.float32), np.ones(384, np.float32)
+    block = dn.freeze(lambda x: dn.layer_norm(dn.gelu(x @ up + inner) @ down + outer + x))
+    counts = rng.permutation(200) + 1
+
+    def seconds_a_pass():
+        start = time.perf_counter()
+        for rows in counts:
+            block(x[:rows])
+        return time.perf_counter() - start
+
+    passes = [(dn.cache_clear(), seconds_a_pass(), seconds_a_pass())[1:] for _ in range(5)]
+    first, second = np.min(passes, 0)
+    name = "a frozen feed-forward block on 200 row counts, first pass over second"
+    return {name: f"{first / second:.2f} ({first * 1e3:.0f} and {second * 1e3:.0f} ms)"}
+
+
 def measure_all():
     results = {}
-    for measure in (small_calls, taking_turns, share_of_peak, extra_memory, import_time, recording):
+    for measure in (
+        small_calls,
+        taking_turns,
+        share_of_peak,
+        extra_memory,
+        import_time,
+        recording,
+        new_row_counts,
+    ):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             found = pool.apply(measure)
         print(*(f"{name}: {value}" for name, value in found.items()), sep="\n", flush=True)

@@ -6,34 +6,39 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from engines import ENGINES
+from suites import OURS
 
-import dnnlpy as dn
-
-CAP, SHORTEST = 8, 10e-6
+CAP = 8  # of a ratio, in a mean
+UNITS = {"µs": 1e-6, "ms": 1e-3}
 
 
 class Row(NamedTuple):
     case: object
     seconds: dict
+    marks: dict  # why a peer is left out
 
-    def over(self, *peers):
-        """The fastest of these peers' times, over ours."""
-        times = [self.seconds[peer] for peer in peers if peer in self.seconds]
-        return min(times) / self.seconds["dnnlpy"] if times else None
+    def fastest(self, peers):
+        return min((self.seconds[peer] for peer in peers if peer in self.seconds), default=0)
+
+    def over(self, peers, ours=None):
+        """The fastest of these peers' times, over ours. None if none of them ran."""
+        return self.fastest(peers) / self.seconds[ours or next(iter(self.seconds))] or None
 
     @property
-    def ratio(self):
-        return self.over("NumPy", "PyTorch")
+    def is_judged(self):
+        """A 16-bit cast for which oneDNN has no kernel need only be as fast as NumPy's."""
+        import dnnlpy as dn
 
-    @property
-    def counts(self):
-        """A case counts unless it takes under 10 µs both here and on the faster peer."""
-        return self.seconds["dnnlpy"] * max(1, self.ratio) > SHORTEST
+        if self.case.operation != "astype":
+            return True
+        dtype = "float16" if "f16" in (self.case.option, self.case.precision) else "bfloat16"
+        return dtype in dn.info().fast_dtypes
 
     def __str__(self):
-        times = ", ".join(f"{engine} {_figure(s * 1e6)}" for engine, s in self.seconds.items())
-        return f"{self.ratio:5.2f}× {self.case.name} (µs: {times})"
+        times = [f"{engine} {_figure(s * 1e6)}" for engine, s in self.seconds.items()]
+        times += [f"{engine} {mark}" for engine, mark in self.marks.items()]
+        peers = self.seconds.keys() - {*OURS, "ONNX Runtime"}
+        return f"{_figure(self.over(peers)):>5}× {self.case.name} (µs: {', '.join(times)})"
 
 
 def _figure(value):
@@ -45,70 +50,65 @@ def _table(header, rows):
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _times(row, engines, unit):
-    return [_figure(row.seconds[e] / unit) if e in row.seconds else "" for e in engines]
+def _ratios(summary, rows):
+    pairs = [(row.over(summary.peers, summary.ours), row) for row in rows if summary.chooses(row)]
+    return sorted((pair for pair in pairs if pair[0]), key=lambda pair: pair[0])
 
 
-def _summary(calls, encoders):
+def _summary(tables):
     lines = []
-    if counted := sorted((row for row in calls if row.counts), key=lambda row: row.ratio):
-        mean = geometric_mean(min(row.ratio, CAP) for row in counted)
-        lines.append([f"geometric mean of the {len(counted)} calls above 10 µs", _figure(mean)])
-        lines += [[f"worst: {row.case.name}", _figure(row.ratio)] for row in counted[:3]]
-    for peer in ("PyTorch", "ONNX Runtime"):
-        for precision in ("f32", "bf16", "int8"):
-            ratios = [row.over(peer) for row in encoders if row.case.precision == precision]
-            if ratios and all(ratios):
-                lines.append(
-                    [f"encoder in {precision}, against {peer}", _figure(geometric_mean(ratios))]
-                )
-    return _table(["summary", "their time over ours"], lines)
+    for suite, rows in tables:
+        for summary in suite.summaries:
+            if ratios := _ratios(summary, rows):
+                mean = geometric_mean(min(ratio, CAP) for ratio, _ in ratios)
+                worst = f"{_figure(ratios[0][0])} ({ratios[0][1].case.name})" * (len(ratios) > 1)
+                lines.append([summary.title, ", ".join(summary.peers), _figure(mean), worst])
+    return _table(["their time over ours", "against", "geometric mean", "worst"], lines)
 
 
-def write(rows, extras, options):
-    calls = [row for row in rows if row.case.group != "encoder"]
-    encoders = [row for row in rows if row.case.group == "encoder"]
+def _full_table(suite, rows):
+    engines = [e for e in suite.engines if any(e in row.seconds or e in row.marks for row in rows)]
+    peers = {peer for summary in suite.summaries for peer in summary.peers}
+
+    def line(row):
+        times = {engine: _figure(s / UNITS[suite.unit]) for engine, s in row.seconds.items()}
+        return [
+            row.case.name,
+            *((times | row.marks).get(e, "") for e in engines),
+            _figure(row.over(peers)),
+        ]
+
+    return _table([f"{suite.name}, {suite.unit}", *engines, "ratio"], [*map(line, rows)])
+
+
+def write(tables, extras, options):
+    import dnnlpy as dn
+
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     peers = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch", "onnxruntime"))
-    summary = _summary(calls, encoders)
-    three = ("dnnlpy", "PyTorch", "ONNX Runtime")
     parts = [
         f"Seed {options.seed}; {cpu} ({dn.info().isa}), {options.threads} threads; "
         f"oneDNN {dn.info().version}, {peers}.\n",
-        summary,
+        _summary(tables),
         _table(["overhead", "measured"], [list(item) for item in extras.items()]),
-        _table(
-            ["encoder, ms", *three, "PyTorch over ours", "ONNX Runtime over ours"],
-            [
-                [
-                    row.case.name,
-                    *_times(row, three, 1e-3),
-                    *(_figure(row.over(p)) for p in three[1:]),
-                ]
-                for row in encoders
-            ],
-        ),
-        _table(
-            ["call, µs", *ENGINES, "ratio"],
-            [[row.case.name, *_times(row, ENGINES, 1e-6), _figure(row.ratio)] for row in calls],
-        ),
+        *(_full_table(*table) for table in tables),
     ]
     options.output.mkdir(parents=True, exist_ok=True)
     (options.output / "results.md").write_text("\n".join(parts))
-    if rows:
-        _chart(rows, options.output / "speed.png")
-    print(f"\n{summary}\nThe table and the chart are in {options.output}")
+    if tables:
+        _chart(tables, options.output / "speed.png")
+    print(f"\n{parts[1]}\nThe tables and the chart are in {options.output}")
 
 
-def _chart(rows, path):
+def _chart(tables, path):
     from matplotlib.figure import Figure
 
     groups = {}
-    for row in rows:
-        name = f"{row.case.group} {row.case.precision}" if row.case.group == "layer" else None
-        if row.counts:
-            groups.setdefault(name or row.case.group, []).append(row.ratio)
-    figure = Figure((8, 0.42 * len(groups) + 1.2), layout="constrained")
+    for suite, rows in tables:
+        for summary in suite.summaries:
+            if ratios := [ratio for ratio, _ in _ratios(summary, rows)]:
+                groups[f"{summary.title.replace('`', '')} ({', '.join(summary.peers)})"] = ratios
+    figure = Figure((9, 0.3 * len(groups) + 1.2), layout="constrained")
     axes = figure.subplots(subplot_kw={"xscale": "log"})
     for place, ratios in enumerate(groups.values()):
         colours = ["#1f6fb2" if ratio >= 1 else "#c8402f" for ratio in ratios]
@@ -123,5 +123,5 @@ def _chart(rows, path):
     axes.grid(axis="x", color="#e5e5e5")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("dnnlpy's speed over the faster of NumPy and PyTorch; one dot for each case")
+    axes.set_xlabel("dnnlpy's speed over the fastest peer; a dot for each case")
     figure.savefig(path, dpi=110)

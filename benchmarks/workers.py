@@ -44,7 +44,7 @@ def _serve(connection, threads):
         else:
             prepare, case = request
             ways = prepare(case, threads)
-            connection.send([_as_numpy(way()) for way in ways])
+            connection.send(ways if isinstance(ways, str) else [_as_numpy(way()) for way in ways])
 
 
 class Worker:
@@ -63,7 +63,7 @@ class Worker:
         return answer
 
     def load(self, prepare, case):
-        """The result of each of the engine's ways to compute the case."""
+        """The result of each of the engine's ways to compute the case, or why it is left out."""
         return self._ask((prepare, case))
 
     def time(self):

@@ -23,8 +23,8 @@ class Encoder:
         self.heads, self.eps = config["num_attention_heads"], config["layer_norm_eps"]
         self.activations = dn.bfloat16 if dtype == "bf16" else np.float32
 
-        def linear(name, gain=1):
-            weights, bias = (tensors[f"{name}.{part}"] * gain for part in ("weight", "bias"))
+        def linear(name):
+            weights, bias = (tensors[f"{name}.{part}"] for part in ("weight", "bias"))
             weights, bias = dn.pack(weights.T, dtype), bias.astype(self.activations)
             return lambda x: x @ weights + bias
 
@@ -34,13 +34,8 @@ class Encoder:
 
         def layer(name):
             return (
-                linear(
-                    f"{name}.attention.self.query", (config["hidden_size"] / self.heads) ** -0.5
-                ),
-                *(
-                    linear(f"{name}.attention.{p}")
-                    for p in ("self.key", "self.value", "output.dense")
-                ),
+                *(linear(f"{name}.attention.self.{part}") for part in ("query", "key", "value")),
+                linear(f"{name}.attention.output.dense"),
                 norm(f"{name}.attention.output"),
                 *(linear(f"{name}.{part}.dense") for part in ("intermediate", "output")),
                 norm(f"{name}.output"),
@@ -58,25 +53,19 @@ class Encoder:
         by_head = (*x.shape[:2], self.heads, -1)
         x = self.first_norm(x)
         for query, key, value, mix, norm, expand, contract, last_norm in self.layers:
-            queries = query(x).reshape(by_head).transpose(0, 2, 1, 3)
-            keys = key(x).reshape(by_head).transpose(0, 2, 3, 1)
-            values = value(x).reshape(by_head).transpose(0, 2, 1, 3)
-            attended = dn.matmul(dn.softmax(dn.matmul(queries, keys, bias=padding)), values)
+            heads = (f(x).reshape(by_head).transpose(0, 2, 1, 3) for f in (query, key, value))
+            attended = dn.attention(*heads, mask=padding)
             x = norm(mix(attended.transpose(0, 2, 1, 3).reshape(x.shape)) + x)
             x = last_norm(contract(dn.gelu(expand(x))) + x)
         return x
 
     def __call__(self, ids, mask):
         """Unit-length embeddings of (batch, length) token ids. `mask` is 0 on padding."""
-        # Each new shape costs a plan, so lengths are padded to a multiple of 8, or of 16 if long.
-        length = ids.shape[1]
-        places = np.arange(length + -length % (8 if length <= 32 else 16))
-        kept, places = places < length, np.minimum(places, length - 1)
-        kept = (mask.take(places, 1) * kept).astype(np.float32)[:, None]
-        x = self.words.take(ids.take(places, 1), 0)
-        x += self.positions[places]
-        x = self.transform(x.astype(self.activations, copy=False), (kept[:, None] - 1) * 1e30)
-        pooled = dn.matmul(kept, x)[:, 0]
+        kept = mask.astype(np.float32)[:, None]
+        x = self.words.take(ids, 0) + self.positions[: ids.shape[1]]
+        padding = None if mask.all() else (kept[:, None] - 1) * 1e30
+        x = self.transform(x.astype(self.activations, copy=False), padding)
+        pooled = (kept @ x.astype(np.float32, copy=False))[:, 0]
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
 

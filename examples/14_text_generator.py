@@ -73,15 +73,17 @@ class Llama:
             x = x + (dn.silu(gate) * up) @ contract
         return dn.rms_norm(x[-wanted:], self.last_norm, self.eps) @ self.embedding
 
+    def extend(self, ids, start, cache):
+        """The logits after these tokens, of which the first has position `start`."""
+        end = start + len(ids)
+        # Each shape is recorded once, so the cache in use grows by 64 tokens at a time.
+        return self.forward(np.array(ids), np.arange(start, end), cache[:, :, :, : end + -end % 64])
+
     def generate(self, ids, count):
         """Yield the `count` likeliest tokens after these, one by one."""
         cache, start = self.new_cache(len(ids) + count), 0
         for _ in range(count):
-            end = start + len(ids)
-            # Each shape is recorded once, so the cache in use grows by 64 tokens at a time.
-            used = cache[:, :, :, : end + -end % 64]
-            logits = self.forward(np.array(ids), np.arange(start, end), used)
-            ids, start = [int(logits.argmax())], end
+            ids, start = [int(self.extend(ids, start, cache).argmax())], start + len(ids)
             yield ids[0]
 
 

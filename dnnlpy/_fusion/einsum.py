@@ -26,7 +26,7 @@ def einsum(subscripts: str, *operands: Any) -> Any:
         kept = [label for group in groups for label in group]
         if summed := tuple(axis for axis, label in enumerate(term) if label not in kept):
             x, term = reduction.sum(x, summed), [label for label in term if label in kept]
-        return x.transpose([term.index(label) for label in kept])
+        return x.transpose([term.index(label) for label in kept]) if kept else x
 
     if len(operands) == 1:
         return arranged(operands[0], terms[0], result)

@@ -26,13 +26,9 @@ from .trace import ARRAY_TYPES, Function, Options, Recorded, Trace, of_dtypes
 
 _NEEDS_VALUES = "this needs an array's values, and later calls do not run the body to get them"
 _CAUSES = {
-    **dict.fromkeys(
-        ("bool", "float", "int", "index", "item", "tolist", "repr", "str"), _NEEDS_VALUES
-    ),
-    "asarray": (
-        "this turns a recorded value into a plain array, as np.asarray(x) or table[x] does. For a "
-        "lookup, write dn.take(table, x)"
-    ),
+    **dict.fromkeys(("bool", "float", "int", "item", "tolist", "repr", "str"), _NEEDS_VALUES),
+    "index": f"{_NEEDS_VALUES}. For table[x], write dn.take(table, x)",
+    "asarray": "this turns a recorded value into a plain array, as np.asarray(x) does",
 }
 
 
@@ -97,8 +93,7 @@ class Rehearsal(Trace):
                     f"freeze: {place}: the body goes on to change an array that it gets here. "
                     "Later calls would not repeat that change. Use dn.fuse for this function"
                 )
-            self.inputs[~root] = Layout.of(self.inputs[~root]).view.in_new_memory()
-            self.inputs[~root][...] = copy
+            self.inputs[~root] = Layout.of(self.inputs[~root]).view.in_new_memory(copy)
 
     def close(self) -> None:
         """Let go of all arrays. The trace's values refer to it, so it would not die at once."""

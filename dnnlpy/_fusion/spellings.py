@@ -124,7 +124,8 @@ def _vstack(arrays: Sequence[Any]) -> Any:
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     suits = type(subscripts) is str and len(operands) <= 2 and _in_float32(*operands)
-    return einsum(subscripts, *operands) if suits else NotImplemented
+    result = einsum(subscripts, *operands) if suits else NotImplemented
+    return result.copy() if getattr(result, "shape", None) == () else result  # a scalar is no view
 
 
 def _outer(a: Any, b: Any) -> Any:

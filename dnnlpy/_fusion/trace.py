@@ -171,15 +171,13 @@ class Trace:
 
     def _settle(self, call: Signature) -> None:
         """Copy the large inputs of the last node if they are small beside its result, or run it."""
-        large = {root: self.inputs[~root] for root in self.exposed}
-        nbytes = sum(array.nbytes for array in large.values())
-        if snapshot_pays(nbytes, call.output.view.size * call.output.dtype.itemsize):
-            copies = {root: array.copy("K") for root, array in large.items()}
-            if all(copies[root].strides == large[root].strides for root in large):
-                for root, copy in copies.items():
-                    self.inputs[~root] = copy
-                self.exposed.clear()
-                return
+        views = [Layout.of(self.inputs[~root]).view for root in self.exposed]
+        result = call.output.view
+        if snapshot_pays(sum(view.span for view in views), result.size * result.dtype.itemsize):
+            for root, view in zip(self.exposed, views):
+                self.inputs[~root] = view.in_new_memory(self.inputs[~root])
+            self.exposed.clear()
+            return
         self.flush()
         if LISTENERS:
             cause = f"{call.op.name} ran at once, as the body could change its large operand"

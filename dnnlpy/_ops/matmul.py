@@ -27,6 +27,7 @@ from .product import MatMul
 from .quantization import dequantize, parts_of, quantize
 
 _NONE = ()
+_MATRIX_AXES = [(-2, -1)] * 3  # what `x @= pack` passes
 _SCALARS = (float, int)
 _BIAS = Link("add")
 
@@ -167,12 +168,8 @@ class Packed(PackedWeights):
         return matmul(x, self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
-        if (
-            ufunc is not np.matmul
-            or method != "__call__"
-            or inputs[0] is self
-            or options.keys() - {"out"}
-        ):
+        is_plain = options.pop("axes", _MATRIX_AXES) == _MATRIX_AXES and options.keys() <= {"out"}
+        if ufunc is not np.matmul or method != "__call__" or inputs[0] is self or not is_plain:
             return NotImplemented
         return matmul(inputs[0], self, out=options["out"][0] if options else None)
 

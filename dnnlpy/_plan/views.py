@@ -160,12 +160,19 @@ class View(NamedTuple):
         """An ndarray of this layout for NumPy's view arithmetic. It has no data: never read it."""
         return array_at(PHANTOM_BASE + self.offset, self.shape, self.strides, self.dtype)
 
-    def in_new_memory(self) -> Array:
-        """An array of zeros with this shape and these strides."""
-        before, span = (
-            extent(self.shape, self.strides, self.dtype.itemsize) if self.size else (0, 0)
-        )
-        return np.ndarray(self.shape, self.dtype, np.zeros(span, np.uint8), before, self.strides)
+    @property
+    def span(self) -> int:
+        """The bytes from the lowest element to the end of the highest."""
+        return extent(self.shape, self.strides, self.dtype.itemsize)[1] if self.size else 0
+
+    def in_new_memory(self, values: Array | None = None) -> Array:
+        """A new array with this shape and these strides, which holds the values, or zeros."""
+        before = extent(self.shape, self.strides, self.dtype.itemsize)[0] if self.size else 0
+        memory = (np.zeros if values is None else np.empty)(self.span, np.uint8)
+        array: Array = np.ndarray(self.shape, self.dtype, memory, before, self.strides)
+        if values is not None:
+            array[...] = values
+        return array
 
     def address(self, bases: Sequence[int]) -> int:
         return self.offset + (0 if self.slot == ABSOLUTE else bases[self.slot])

@@ -21,7 +21,7 @@ def primitives(text):
 
 def assert_only_matmuls(text, count):
     found = primitives(text)
-    assert found.count("matmul") == count, text
+    assert found.count("matmul") + found.count("convolution") == count, text
     # oneDNN's older gemm, the only kernel on some CPUs, is followed by one pass for its post-ops.
     assert len(found) <= count + text.count(" on gemm:"), text
 

@@ -1,0 +1,77 @@
+"""16-bit activations, columns, and int8 without VNNI."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import dnnlpy as dn
+from dnnlpy.testing import assert_close
+
+
+@pytest.mark.parametrize("shape", [(64,), (1, 64), (3, 5, 64), (700, 64)], ids=str)
+def test_16_bit_activations_leave_only_the_weights_error(randn, shape):
+    x, w, bias = randn(*shape) ** 3, randn(64, 40), randn(40)
+    packed = pickle.loads(pickle.dumps(dn.pack(w, np.int8, activations=np.int16)))
+    weights = dn.dequantize(packed.weights).astype(float)
+    # A row's step is its range over 255 * 254, and each term is off by at most half of that.
+    step = (x.max(-1).clip(0) - x.min(-1).clip(None, 0))[..., None] / (255 * 254)
+    actual = dn.matmul(x, packed, bias, [dn.post.relu()])
+    expected = np.maximum(x @ weights + bias, 0)
+    assert_close(actual, expected, atol=step / 2 * np.abs(weights).sum(0))
+    x.flat[0] = np.nan
+    actual, expected = (x @ packed).reshape(-1, 40), (x @ weights).reshape(-1, 40)
+    assert_close(actual, expected, atol=(step * np.abs(weights).sum(0)).reshape(-1, 40))
+
+
+@pytest.mark.parametrize(
+    "dtype, activations", [("f32", "int16"), ("int8", "int32"), ("int8", "?!")]
+)
+def test_bad_activations(dtype, activations):
+    with pytest.raises(dn.InvalidTypeError, match=r"activations|dtype"):
+        dn.pack(np.ones((2, 2)), dtype, activations)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "int8"])
+@pytest.mark.parametrize("k", [5, 130, 5000])
+def test_a_pack_gives_its_columns(dtype, k):
+    w = np.random.default_rng(0).integers(-1, 2, (k, 77)).astype(np.float32) * np.arange(
+        77, dtype="f"
+    )
+    packed = dn.pack(w, dtype)
+    for ids in (
+        3,
+        [76, 0, -1],
+        np.array([[1, 64], [17, 1]], np.uint8),
+        slice(60, None),
+        np.arange(0),
+    ):
+        assert packed[:, ids].dtype == np.float32
+        assert_close(packed[:, ids], w[:, ids], rtol=0.01)
+    with pytest.raises(IndexError, match="77"):
+        packed[:, [77]]
+    with pytest.raises(dn.InvalidTypeError, match="whole columns"):
+        packed[0]
+
+
+def test_numpys_matmul_takes_a_pack(randn):
+    x, w = randn(3, 8), randn(8, 8)
+    expected = x @ w
+    assert_close(np.matmul(x, dn.pack(w)), expected)
+    x @= dn.pack(w)
+    assert_close(x, expected)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 300])
+@pytest.mark.parametrize("given", ["floats", "quantized"])
+def test_int8_is_exact_on_any_cpu_and_takes_a_byte_a_weight(rows, given):
+    values = np.random.default_rng(0).choice([127, 127, -127, 100], (256, 200)).astype(np.int8)
+    packed = dn.pack(dn.Quantized(values, 1.0) if given == "quantized" else values * 1.0, np.int8)
+    held = packed.weights.values.astype(int)
+    assert packed.nbytes < 1.4 * values.size
+    if given == "quantized":
+        np.testing.assert_array_equal(held, values)
+    else:
+        assert np.abs(held[::2] + held[1::2]).max() == 128
+    x = np.full((rows, 256), 255, np.float32)
+    assert_close(x @ packed, x @ (held * packed.weights.scale.astype(float)))
