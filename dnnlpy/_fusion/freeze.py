@@ -101,7 +101,7 @@ class _Recording(GraphRoutine):
             trace.result, Lazy | np.ndarray, functools.partial(_as_output, values)
         )
         roots = tuple(sorted({value.root for value in values if value.root >= 0}))
-        super().__init__(Graph(tuple(trace.nodes), roots))
+        super().__init__(Graph(tuple(trace.nodes), roots), trace.inputs)
         self._places = {root: index for index, root in enumerate(roots)}
         self._written = trace.written
         _check_is_plain(self._result)

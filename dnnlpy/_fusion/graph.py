@@ -37,7 +37,8 @@ class Layout:
         if not view.size:
             return np.empty(view.shape, view.dtype)
         array = np.ndarray(view.shape, view.dtype, root.ravel("K"), view.offset, view.strides)
-        array.flags.writeable = view.size == view.unbroadcast().size  # as np.broadcast_to has it
+        if 0 in view.strides and view.size > view.unbroadcast().size:
+            array.flags.writeable = False  # as np.broadcast_to has it
         return array
 
 

@@ -90,20 +90,20 @@ def _cut(
     for axis, size in enumerate(dst.shape):
         if size == length > 1 and only in (None, axis) and dst.size:
             axes = call.op.follows(axis, dst, views)
-            if axes is not None and all(map(_can_be_cut, views, axes, strides)):
+            if axes is not None and all(map(can_be_cut, views, axes, strides)):
                 rows = fewest_rows(_cost(call).weight_bytes, in_cache)
                 fewest = max(rows * length / math.prod(dst.shape[:-1]), 1)
-                return Cut((axis, *axes), dst.strides[axis], _is_outermost(dst, axis), fewest)
+                return Cut((axis, *axes), dst.strides[axis], is_outermost(dst, axis), fewest)
     return None
 
 
-def _is_outermost(view: View, axis: int) -> bool:
+def is_outermost(view: View, axis: int) -> bool:
     return all(n == 1 or s <= view.strides[axis] for n, s in zip(view.shape, view.strides))
 
 
-def _can_be_cut(view: View, axis: int | None, stride: int | None) -> bool:
+def can_be_cut(view: View, axis: int | None, stride: int | None) -> bool:
     if stride is None:
-        return axis is None or not view.strides[axis] or _is_outermost(view, axis)
+        return axis is None or not view.strides[axis] or is_outermost(view, axis)
     if axis is None or view.strides[axis] != stride or min(view.strides) < 0:
         return False
     # Each slice must read only what the same slice wrote.

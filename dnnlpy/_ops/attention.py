@@ -59,6 +59,15 @@ class Attention(Operation):
             return None
         return [view.aligned_axis(axis, dst) for view in views]
 
+    def with_padding(
+        self, axis: int, dst: View, views: Sequence[View]
+    ) -> tuple[Operation, list[int | None]] | None:
+        """A sequence that attends to itself may grow, if the new keys are hidden."""
+        if axis != dst.ndim - 2 or len(views) > 3 or views[1].shape[-2] != dst.shape[-2]:
+            return super().with_padding(axis, dst, views)
+        op = self if self.causal else _attention(True, False, self.scale)
+        return op, [view.ndim - 2 for view in views]
+
     def cost(self, dst: View, views: Sequence[View]) -> Cost:
         group = self._group(views)
         heads = math.prod(dst.shape[:-2]) // group

@@ -75,6 +75,16 @@ class Operation:
         """
         return None
 
+    def with_padding(
+        self, axis: int, dst: View, views: Sequence[View]
+    ) -> tuple["Operation", list[int | None]] | None:
+        """The operation that ignores what is appended to this axis, and the operands' own axes.
+
+        If it has one more operand, that is 0 at each real index and -inf at each appended one.
+        """
+        axes = self.follows(axis, dst, views)
+        return None if axes is None else (self, axes)
+
     def cost(self, dst: View, views: Sequence[View]) -> Cost:
         return Cost(max(view.size for view in (dst, *views)) * (SIMPLE + flops_of(self.links)))
 

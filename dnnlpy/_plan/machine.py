@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec
 
-from .._core.arrays import ceil_div
+from .._core.arrays import ceil_div, round_up
 from .._ffi.features import has_avx512
 
 P = ParamSpec("P")
@@ -149,6 +149,16 @@ def folding_pays(filters: tuple[int, ...], stride: int, span: int, results: int)
     direct = rows * taps * (2.5 * -(-groups // 16) if is_depthwise else groups * inputs)
     copies = (inputs * stride + outputs) / 3
     return groups * (rows * inputs * stride * span + copies) < direct
+
+
+# Row counts that keep changing.
+SHAPES_BEFORE_PADDING = 3  # of one sequence of operations
+PADDED_CALLS = 100  # with one shape; after these, its own plan repays
+
+
+def padded_rows(rows: int) -> int:
+    """The row count whose plan stands in for this one's, or 0 if padding would not pay."""
+    return round_up(rows, max(8, 1 << max(rows.bit_length() - 3, 0))) if 3 < rows <= 1024 else 0
 
 
 # Memory.

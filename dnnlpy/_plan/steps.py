@@ -163,7 +163,7 @@ class PlanStep(Step):
 
     @property
     def title(self) -> str:
-        return self.name
+        return self.name or self.body.steps[0].title
 
     def __post_init__(self) -> None:
         self.is_native = self.body.is_native
@@ -175,5 +175,5 @@ class PlanStep(Step):
         return self.body.redo([bases[slot] + offset for slot, offset in self.operands])
 
     def describe(self) -> Iterator[str]:
-        yield f"{self.title}:"
-        yield from (f"  {line}" for line in self.body.describe())
+        yield from [f"{self.name}:"] * bool(self.name)
+        yield from ("  " * bool(self.name) + line for line in self.body.describe())
