@@ -5,7 +5,7 @@ A binary post-op's operand is an array or a scalar in a function call, and a Mem
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from ._core.algorithms import BINARY, ELTWISE, Link, find
 from ._core.arguments import as_float
@@ -39,7 +39,7 @@ def accumulate(scale: float = 1.0) -> PostOp:
 _GELU = {"none": eltwise("gelu_erf"), "tanh": eltwise("gelu_tanh")}
 
 
-def gelu(approximate: str = "none") -> PostOp:
+def gelu(approximate: Literal["none", "tanh"] = "none") -> PostOp:
     """x * Phi(x), or its tanh form if `approximate` is "tanh"."""
     if not isinstance(approximate, str) or approximate not in _GELU:
         raise InvalidArgumentsError(f'gelu: approximate is "none" or "tanh", not {approximate!r}')

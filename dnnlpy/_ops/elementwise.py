@@ -1,9 +1,10 @@
 """The unary and binary functions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -12,7 +13,7 @@ from .. import post
 from .._core import formulas
 from .._core.algorithms import Link
 from .._core.arrays import Array, Shape
-from .._core.dtypes import BOOL, FLOATS, U8, DType, float_result
+from .._core.dtypes import BOOL, F32, FLOATS, U8, DType, float_result
 from .._core.errors import InvalidArgumentsError
 from .._core.naming import named
 from .._core.post_ops import PostOp
@@ -24,6 +25,7 @@ from .._plan.builder import Builder
 from .._plan.views import View, broadcast_shapes
 from .dispatch import apply, apply_binary, apply_unary, as_operand
 from .operation import Operation, Result
+from .settings import keeps_changing
 
 
 def as_numbers(view: View) -> View:
@@ -118,6 +120,11 @@ def _operation(name: str, *links: Link) -> Elementwise:
     return Elementwise(name, operands, links=links)
 
 
+@lru_cache(256)
+def _with_operands(name: str, *links: Link) -> Elementwise:
+    return Elementwise(name, ("x",) * (1 + sum(link.row.operands for link in links)), links=links)
+
+
 def _unary(maker: Callable[[], PostOp]) -> Unary:
     op = _operation(maker.__name__, maker().link)
 
@@ -195,24 +202,42 @@ not_equal = _binary(post.not_equal)
 _power = _binary(post.power)
 
 
-def gelu(x: Any, approximate: str = "none", *, out: Any = None) -> Array:
-    """x * Phi(x), or its tanh form if `approximate` is "tanh"."""
+def gelu(x: Any, approximate: Literal["none", "tanh"] = "none", *, out: Any = None) -> Array:
+    """x * Phi(x), or its tanh form if `approximate` is "tanh". Otherwise as `relu`."""
     return apply_unary(_operation("gelu", post.gelu(approximate).link), x, out)
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01, *, out: Any = None) -> Array:
-    """x where it is positive, else negative_slope * x."""
-    return apply_unary(_operation("leaky_relu", post.leaky_relu(negative_slope).link), x, out)
+    """x where it is positive, else negative_slope * x. Otherwise as `relu`."""
+    link = post.leaky_relu(negative_slope).link
+    if keeps_changing("leaky_relu", link.alpha, x):
+        return _leaky(x, link.alpha, out)
+    return apply_unary(_operation("leaky_relu", link), x, out)
+
+
+def _leaky(x: Any, slope: float, out: Any) -> Array:
+    """leaky_relu with the slope as an operand: the larger of x and slope * x, or the smaller."""
+    op = _with_operands("leaky_relu", Link("mul"), Link("max" if slope <= 1 else "min"))
+    return apply(op, (x, scalar(slope, F32, ""), x), out)
 
 
 def elu(x: Any, alpha: float = 1.0, *, out: Any = None) -> Array:
-    """x where it is positive, else alpha * (exp(x) - 1)."""
-    return apply_unary(_operation("elu", post.elu(alpha).link), x, out)
+    """x where it is positive, else alpha * (exp(x) - 1). Otherwise as `relu`."""
+    link = post.elu(alpha).link
+    if keeps_changing("elu", link.alpha, x):
+        return _leaky(apply_unary(_operation("elu", post.elu().link), x, None), link.alpha, out)
+    return apply_unary(_operation("elu", link), x, out)
 
 
 def softplus(x: Any, beta: float = 1.0, *, out: Any = None) -> Array:
-    """log(1 + exp(beta * x)) / beta."""
-    return apply_unary(_operation("softplus", post.softplus(beta).link), x, out)
+    """log(1 + exp(beta * x)) / beta. Otherwise as `relu`."""
+    link = post.softplus(beta).link
+    if keeps_changing("softplus", link.alpha, x):
+        # A power of 2 stays in the kernel, so that the operand is below 1 and overflows nothing.
+        rest, exponent = math.frexp(link.alpha)
+        op = _with_operands("softplus", Link("mul"), Link("soft_relu", 2.0**exponent), Link("div"))
+        return apply(op, (x, *[scalar(rest, F32, "")] * 2), out)
+    return apply_unary(_operation("softplus", link), x, out)
 
 
 _CLIP = Elementwise("clip", ("x", "lo", "hi"), links=(Link("max"), Link("min")))

@@ -1,5 +1,6 @@
 """Softmax, layer norm and RMS norm."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,7 +17,9 @@ from .._lowering.reduce import normalizing, rms
 from .._plan.builder import Builder
 from .._plan.views import View
 from .dispatch import apply, apply_unary
+from .elementwise import multiply
 from .operation import Operation, Result
+from .settings import keeps_changing
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +104,24 @@ def _softmax(name: str, axis: int) -> Softmax:
 
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
-    """exp(x) over its sum along `axis`. A slice with a NaN or +inf, or only -inf, is all NaN."""
+    """exp(x) over its sum along `axis`. A slice with a NaN or +inf, or only -inf, is all NaN.
+
+    The result, in `out` if given, has the shape and float dtype of `x`.
+    """
     return apply_unary(_softmax("softmax", as_int(axis, "axis")), x, out)
 
 
 def log_softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     """The logarithm of `softmax`, computed without underflow."""
     return apply_unary(_softmax("log_softmax", as_int(axis, "axis")), x, out)
+
+
+def _with_lasting_eps(x: Any, eps: float) -> tuple[Any, float]:
+    """For an eps that keeps changing, a power of 2, and x scaled to give the same norm."""
+    if not keeps_changing("eps", eps, x):
+        return x, eps
+    lasting = 2.0 ** (math.frexp(eps)[1] - 1)
+    return multiply(x, math.sqrt(lasting / eps)), lasting
 
 
 _LAYER_NORM_OPERANDS = ((("x",), ("x", "shift")), (("x", "scale"), ("x", "scale", "shift")))
@@ -117,9 +131,14 @@ layer_norm_of = lru_cache(64)(LayerNorm)
 def layer_norm(
     x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5, *, out: Any = None
 ) -> Array:
-    """(x - mean) / sqrt(variance + eps) * scale + shift, over the last axis."""
+    """(x - mean) / sqrt(variance + eps) * scale + shift, over the last axis.
+
+    `scale` and `shift` have a value for each column, or are None. The result, in `out` if given,
+    has the shape and float dtype of `x`.
+    """
     names = _LAYER_NORM_OPERANDS[scale is not None][shift is not None]
-    op = layer_norm_of("layer_norm", names, as_tolerance(eps, "layer_norm: eps"))
+    x, eps = _with_lasting_eps(x, as_tolerance(eps, "layer_norm: eps"))
+    op = layer_norm_of("layer_norm", names, eps)
     return apply(op, [x, *[v for v in (scale, shift) if v is not None]], out)
 
 
@@ -134,5 +153,6 @@ def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5, *, out: Any = None) -
     `scale` has a value for each column, or is None. The result, in `out` if given, has the shape
     and float dtype of `x`. It is right even where the squares would overflow.
     """
-    op = _rms_norm(scale is not None, as_tolerance(eps, "rms_norm: eps"))
+    x, eps = _with_lasting_eps(x, as_tolerance(eps, "rms_norm: eps"))
+    op = _rms_norm(scale is not None, eps)
     return apply(op, (x,) if scale is None else (x, scale), out)

@@ -151,8 +151,9 @@ def folding_pays(filters: tuple[int, ...], stride: int, span: int, results: int)
     return groups * (rows * inputs * stride * span + copies) < direct
 
 
-# Row counts that keep changing.
+# Row counts and settings that keep changing.
 SHAPES_BEFORE_PADDING = 3  # of one sequence of operations
+OWN_SETTINGS = 16  # the values of a function's setting that get a kernel each
 PADDED_CALLS = 100  # with one shape; after these, its own plan repays
 
 

@@ -229,3 +229,29 @@ def test_a_row_and_a_column_give_exact_results(randn, name, rows, columns):
     with np.errstate(invalid="ignore"):
         for pair in ((row, column), (column, row)):
             np.testing.assert_array_equal(getattr(dn, name)(*pair), getattr(np, name)(*pair))
+
+
+SETTINGS = {
+    "leaky_relu": (dn.leaky_relu, lambda x, a: np.where(x > 0, x, a * x)),
+    "elu": (dn.elu, lambda x, a: np.where(x > 0, x, a * np.expm1(x))),
+    "softplus": (dn.softplus, lambda x, a: np.logaddexp(0, a * x) / a),
+    "layer_norm": (
+        lambda x, a: dn.layer_norm(x[1:], eps=abs(a)),
+        lambda x, a: (x - x.mean(1, keepdims=True))[1:] / np.sqrt(x.var(1)[1:, None] + abs(a)),
+    ),
+    "rms_norm": (
+        lambda x, a: dn.rms_norm(x[1:], eps=abs(a)),
+        lambda x, a: x[1:] / np.sqrt((x * x).mean(1)[1:, None] + abs(a)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_setting_that_keeps_changing_needs_no_new_plans(randn, name):
+    (ours, theirs), x = SETTINGS[name], randn(4, 40)
+    dn.cache_clear()
+    for index, value in enumerate(np.linspace(-3, 3, 200).tolist()):
+        x[0, :4] = (np.nan, np.inf, -np.inf, 1e38) if index % 2 else 0
+        with np.errstate(all="ignore"):
+            assert_close(ours(x, value), theirs(x.astype(float), value), atol=1e-6)
+    assert dn.cache_info().misses < 80
