@@ -1,7 +1,7 @@
 """The table of eltwise and binary algorithms, and chains of them."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from .errors import InvalidArgumentsError
 
@@ -66,18 +66,54 @@ BINARY = {row.name: row for row in _ROWS if row.operands}
 SUM = Algorithm("sum", 1, alpha=1.0, ieee=True)
 ALGORITHMS = {**ELTWISE, **BINARY, SUM.name: SUM}
 
-REDUCTIONS = (
-    *("max", "min", "sum", "mul", "mean"),
-    *("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum"),
-)
+# For type checkers: each name and alias, and each name as oneDNN prints it.
+# fmt: off
+EltwiseName = Literal[
+    "abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid", "hardswish",
+    "linear", "log", "logistic", "mish", "pow", "relu", "round", "soft_relu", "sqrt", "square",
+    "swish", "tanh", "gelu", "sigmoid", "softplus", "silu", "eltwise_abs", "eltwise_clip",
+    "eltwise_clip_v2", "eltwise_elu", "eltwise_exp", "eltwise_gelu_erf", "eltwise_gelu_tanh",
+    "eltwise_hardsigmoid", "eltwise_hardswish", "eltwise_linear", "eltwise_log", "eltwise_logistic",
+    "eltwise_mish", "eltwise_pow", "eltwise_relu", "eltwise_round", "eltwise_soft_relu",
+    "eltwise_sqrt", "eltwise_square", "eltwise_swish", "eltwise_tanh",
+]
+BinaryName = Literal[
+    "add", "sub", "mul", "div", "max", "min", "ge", "gt", "le", "lt", "eq", "ne", "select",
+    "subtract", "multiply", "divide", "maximum", "minimum", "greater_equal", "greater",
+    "less_equal", "less", "equal", "not_equal", "binary_add", "binary_sub", "binary_mul",
+    "binary_div", "binary_max", "binary_min", "binary_ge", "binary_gt", "binary_le", "binary_lt",
+    "binary_eq", "binary_ne", "binary_select",
+]
+ReductionName = Literal[
+    "max", "min", "sum", "mul", "mean", "norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max",
+    "norm_lp_power_p_sum", "reduction_max", "reduction_min", "reduction_sum", "reduction_mul",
+    "reduction_mean", "reduction_norm_lp_max", "reduction_norm_lp_sum",
+    "reduction_norm_lp_power_p_max", "reduction_norm_lp_power_p_sum",
+]
+# fmt: on
+REDUCTIONS = tuple(name for name in get_args(ReductionName) if not name.startswith("reduction_"))
 
 
-def find(name: str, table: dict[str, Algorithm]) -> Algorithm:
-    """The row with this name or alias."""
+def choose(name: str, family: str, names: Collection[str]) -> str:
+    """The one of `names` that is meant. oneDNN prints them after their family: "pooling_max"."""
+    if isinstance(name, str) and (short := name.removeprefix(f"{family}_")) in names:
+        return short
+    raise InvalidArgumentsError(
+        f"unknown {family} algorithm {name!r}: choose from {', '.join(names)}"
+    )
+
+
+def find(name: str, table: dict[str, Algorithm], offered: Collection[str] = ()) -> Algorithm:
+    """The row with this name or alias, which may be as oneDNN prints it: "eltwise_gelu_erf".
+
+    An error lists the `offered` names, or by default the table's.
+    """
     for row in table.values():
-        if isinstance(name, str) and name in (row.name, *row.aliases):
+        prefix = "binary_" if row.operands else "eltwise_"
+        if isinstance(name, str) and name.removeprefix(prefix) in (row.name, *row.aliases):
             return row
-    raise InvalidArgumentsError(f"unknown algorithm {name!r}: choose from {', '.join(table)}")
+    choices = ", ".join(offered or table)
+    raise InvalidArgumentsError(f"unknown algorithm {name!r}: choose from {choices}")
 
 
 class Link(NamedTuple):

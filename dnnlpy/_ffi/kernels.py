@@ -48,6 +48,7 @@ class Spec(NamedTuple):
     decompress: bool = False
     skip: str | None = None  # pass over the implementations whose names start so
     threads: int = 1
+    choice: str | int | None = None  # an implementation, by its name or its place in oneDNN's list
 
 
 class Kernel:
@@ -55,21 +56,24 @@ class Kernel:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        self.actual: dict[str, Desc] = {}  # for operands whose layout or sizes the spec leaves open
         with LOCK, planning_for(spec.threads):
             self._descriptor = _describe(spec)
             while spec.skip and self.impl.startswith(spec.skip):
                 if lib.dnnl_primitive_desc_next_impl(self._descriptor):
                     raise UnimplementedError(f"{spec.kind}: oneDNN has only {spec.skip} kernels")
+            place = 0
+            while spec.choice not in (None, place, self.impl):
+                if lib.dnnl_primitive_desc_next_impl(self._descriptor):
+                    raise UnimplementedError(f"{spec.kind}: oneDNN does not offer {spec.choice}")
+                place += 1
         self.scratchpad = self.desc("scratchpad")
         self.nbytes = kernel_bytes(self.impl)
         self._struct: Any = None
 
     @property
     def impl(self) -> str:
-        name = ffi.new("char **")
-        query = lib.dnnl_query_impl_info_str
-        check(lib.dnnl_primitive_desc_query(self._descriptor, query, 0, name), "impl")
-        return text(name[0])
+        return _impl(self._descriptor)
 
     def desc(self, name: str) -> Desc:
         query, index = lib.dnnl_query_exec_arg_md, argument(name)
@@ -83,7 +87,7 @@ class Kernel:
             primitive = create(
                 "primitive", lib.dnnl_primitive_create, self._descriptor, doing=self.spec.kind
             )
-        descs = dict(self.spec.descs)
+        descs = dict(self.spec.descs) | self.actual
         if self.scratchpad.size:
             descs["scratchpad"] = self.scratchpad
         args = ffi.new("int[]", [argument(name) for name in descs])
@@ -127,9 +131,30 @@ def is_reference(impl: str) -> bool:
     return impl.startswith(("ref", "simple"))
 
 
+def implementations(spec: Spec) -> tuple[str, ...]:
+    """The names of all that oneDNN offers for the spec, in the order in which it prefers them."""
+    with LOCK, planning_for(spec.threads):
+        descriptor = _describe(spec)
+        names = [_impl(descriptor)]
+        while not lib.dnnl_primitive_desc_next_impl(descriptor):
+            names.append(_impl(descriptor))
+    return tuple(names)
+
+
+def stop_logging() -> None:
+    """Turn ONEDNN_VERBOSE off for this process."""
+    lib.dnnl_set_verbose(0)
+
+
 def clear_kernels() -> None:
     _outcome.cache_clear()
     _recent.clear()
+
+
+def _impl(descriptor: Any) -> str:
+    name = ffi.new("char **")
+    check(lib.dnnl_primitive_desc_query(descriptor, lib.dnnl_query_impl_info_str, 0, name), "impl")
+    return text(name[0])
 
 
 def _describe(spec: Spec) -> Any:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import post
-from .._core.algorithms import BINARY, Link, find
+from .._core.algorithms import BINARY, BinaryName, EltwiseName, Link, find
 from .._core.arrays import Shape, broadcasts_to
 from .._core.attributes import Attr, PerGroup
 from .._core.dtypes import S8
 from .._core.errors import InvalidArgumentsError, UnimplementedError
+from .._ffi.features import optional_features
 from .._ops.dispatch import apply
 from .._ops.elementwise import Elementwise
 from .._ops.operation import Operation
@@ -18,7 +19,6 @@ from .base import Primitive, as_is
 from .desc import MemoryDesc
 from .memory import described
 from .operands import Operand, require_desc
-from .support import require_kernel
 
 _SCALED = Elementwise("Binary", ("src", "scale"), links=(Link("mul"),))
 
@@ -40,24 +40,38 @@ class Eltwise(Primitive):
 
     def __init__(
         self,
-        algorithm: str,
+        algorithm: EltwiseName,
         src: MemoryDesc,
         dst: MemoryDesc | None = None,
         alpha: float | None = None,
         beta: float | None = None,
         attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
         self._link = post.eltwise(algorithm, alpha, beta).link
         descs: dict[str, MemoryDesc | None] = {"src": src, "dst": like(src, dst, "Eltwise")}
-        super().__init__((algorithm, src, dst, *self._link[1:3], attr), descs, attr)
+        super().__init__((algorithm, src, dst, *self._link[1:3], attr), descs, attr, raw, impl)
+        self._settings = self._link[:3]
         self._finish(
             Elementwise(**self._chained(["src"], [(as_is(self._link), None), *self._after()]))
         )
-        require_kernel(f"Eltwise {algorithm}", self._spec(*self._link[:3]))
+        self._require_kernel(f"Eltwise {algorithm}")
 
     def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
         """Apply the algorithm. `out` may be `src`."""
         return self._call({"src": src}, post_args, out)
+
+
+def _binary_algorithm(name: str) -> str:
+    if isinstance(name, str) and name.removeprefix("binary_") == "select":
+        return "select"
+    offered = [row.name for row in BINARY.values() if row.in_onednn]
+    row = find(name, BINARY, offered + ["select"] * ("select" in optional_features()))
+    if not row.in_onednn:
+        raise UnimplementedError(f"Binary: oneDNN has no {row.name} of two tensors. Use dn.power")
+    return row.name
 
 
 class Binary(Primitive):
@@ -71,38 +85,40 @@ class Binary(Primitive):
 
     def __init__(
         self,
-        algorithm: str,
+        algorithm: BinaryName,
         src0: MemoryDesc,
         src1: MemoryDesc,
         dst: MemoryDesc | None = None,
         attr: Attr | None = None,
         condition: MemoryDesc | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
-        self._algorithm = algorithm if algorithm == "select" else find(algorithm, BINARY).name
-        if condition is not None and algorithm != "select":
+        name = _binary_algorithm(algorithm)
+        if condition is not None and name != "select":
             raise InvalidArgumentsError(f"Binary: {algorithm} takes no condition")
         sources = {
             "src0": require_desc(src0, "Binary: src0"),
             "src1": require_desc(src1, "Binary: src1"),
         }
         descs = {**sources, "condition": condition, "dst": dst}
-        super().__init__((algorithm, src0, src1, dst, attr, condition), descs, attr)
+        super().__init__((algorithm, src0, src1, dst, attr, condition), descs, attr, raw, impl)
+        self._settings = (name,)
         shape = self._default_shape()
         if dst is None:
             self._descs["dst"] = (
                 like(src0, None, "Binary") if shape == src0.shape else MemoryDesc(shape, src0.dtype)
             )
         op: Operation
-        if algorithm == "select":
+        if name == "select":
             self._descs.setdefault("condition", MemoryDesc(shape, S8))
             op = Select(**self._chained(["condition", *sources], self._after()))
         else:
-            steps = [*self._before("src0"), (Link(self._algorithm), "src1"), *self._after()]
+            steps = [*self._before("src0"), (Link(name), "src1"), *self._after()]
             op = Elementwise(**self._chained(["src0"], steps))
         self._finish(op, ("src0", "src1"))
-        if algorithm == "power":
-            raise UnimplementedError("Binary: oneDNN has no power of two tensors. Use dn.power")
-        require_kernel(f"Binary {algorithm}", self._spec(self._algorithm))
+        self._require_kernel(f"Binary {algorithm}")
 
     def __call__(
         self,
@@ -132,7 +148,7 @@ class Binary(Primitive):
         return shape
 
     def _operation(self, operands: dict[str, Operand]) -> Operation:
-        for name in ("src0", "src1"):
+        for name in () if self._raw else ("src0", "src1"):
             if (key := f"{name}_scale") in operands and key not in self._op.operands:
                 x, layout = operands[name]
                 op = described(_SCALED, MemoryDesc((layout or x).shape), False, None, layout, None)
@@ -148,10 +164,18 @@ class Reorder(Primitive):
 
     _kind = "reorder"
 
-    def __init__(self, src: MemoryDesc, dst: MemoryDesc, attr: Attr | None = None) -> None:
+    def __init__(
+        self,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
+    ) -> None:
         require_desc(src, "Reorder: src")
         require_desc(dst, "Reorder: dst")
-        super().__init__((src, dst, attr), {"src": src, "dst": dst}, attr)
+        super().__init__((src, dst, attr), {"src": src, "dst": dst}, attr, raw, impl)
         if any(isinstance(granularity, PerGroup) for granularity in self._parameters.values()):
             raise UnimplementedError("Reorder has no grouped scales: reshape groups into an axis")
         op = Elementwise(**self._chained(["src"], [*self._before("src"), *self._after()]))

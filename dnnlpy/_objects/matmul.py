@@ -16,7 +16,7 @@ from .._plan.views import View
 from .base import Primitive, Steps
 from .desc import MemoryDesc
 from .operands import require_desc
-from .support import masks_of, require_kernel
+from .support import masks_of
 
 _ARGUMENTS = ("src", "weights", "dst")
 
@@ -38,6 +38,9 @@ class Matmul(Primitive):
         dst: MemoryDesc | None = None,
         bias: MemoryDesc | None = None,
         attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
         arguments = (
             src,
@@ -48,14 +51,15 @@ class Matmul(Primitive):
         )
         require_desc(src, "Matmul: src")
         require_desc(weights, "Matmul: weights")
-        super().__init__(arguments, dict(zip((*_ARGUMENTS, "bias"), arguments[:4])), attr)
+        descs = dict(zip((*_ARGUMENTS, "bias"), arguments[:4]))
+        super().__init__(arguments, descs, attr, raw, impl)
         if dst is None:
             exact = src.dtype in BYTES and not (self._attr.scales or self._attr.post_ops)
             dtype = S32 if exact else src.dtype if src.dtype in FLOATS else F32
             self._descs["dst"] = MemoryDesc(self._default_shape(), dtype)
         self._decompresses = src.dtype in FLOATS and weights.dtype in BYTES + NIBBLES
         self._finish(self._product(), _ARGUMENTS, _ARGUMENTS)
-        require_kernel("Matmul", self._spec()._replace(decompress=self._decompresses))
+        self._require_kernel("Matmul")
 
     @property
     def weights_desc(self) -> MemoryDesc:

@@ -34,6 +34,10 @@ def _pattern(tag: str) -> tuple[str, Shape] | None:
     return renamed, tuple(map(letters.index, outer))
 
 
+def _rank(tag: str) -> int:
+    return len((_pattern(tag) or ("", ()))[1])
+
+
 @cache
 def _by_pattern() -> dict[str, tuple[str, Shape]]:
     patterns = ((tag, _pattern(tag)) for tag, spelling in format_tags().items() if tag == spelling)
@@ -46,7 +50,8 @@ def maker(shape: Shape, dtype: DType, tag: str) -> Callable[[], Desc]:
         return partial(with_tag, shape, dtype, tag)
     pattern, order = _pattern(format_tags().get(tag, tag)) or ("", ())
     if tag not in format_tags() and pattern not in _by_pattern():
-        close = ", ".join(difflib.get_close_matches(tag, format_tags()))
+        fitting = [name for name, own in format_tags().items() if _rank(own) == len(shape)]
+        close = ", ".join(difflib.get_close_matches(tag, fitting))
         raise InvalidArgumentsError(
             f"unknown format tag {tag!r}" + f"; near it: {close}" * bool(close)
         )
