@@ -1,7 +1,7 @@
 """The table of eltwise and binary algorithms, and chains of them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from .errors import InvalidArgumentsError
 
@@ -91,10 +91,14 @@ ReductionName = Literal[
     "reduction_norm_lp_power_p_max", "reduction_norm_lp_power_p_sum",
 ]
 # fmt: on
+PrintedPooling = Literal[
+    "pooling_max", "pooling_avg_include_padding", "pooling_avg_exclude_padding"
+]
+PrintedResampling = Literal["resampling_nearest", "resampling_linear"]
 REDUCTIONS = tuple(name for name in get_args(ReductionName) if not name.startswith("reduction_"))
 
 
-def choose(name: str, family: str, names: Collection[str]) -> str:
+def choose(name: str, family: str, names: Collection[str]) -> Any:
     """The one of `names` that is meant. oneDNN prints them after their family: "pooling_max"."""
     if isinstance(name, str) and (short := name.removeprefix(f"{family}_")) in names:
         return short

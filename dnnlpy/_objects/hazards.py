@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from .._ffi.descs import RUNTIME_DIM, Desc
+from .._core.dtypes import BYTES
+from .._ffi.descs import EMPTY, RUNTIME_DIM, Desc
 from .._ffi.kernels import Spec
 from .._plan.blocked import is_whole
 from .._plan.views import View, simplify
@@ -17,6 +18,15 @@ def hazard(spec: Spec) -> str:
     descs = {name: desc for name, desc in spec.descs if desc.ndim}
     causes = *_of_any_kind(spec, descs), *_BY_KIND.get(spec.kind, lambda *_: ())(spec, descs)
     return causes[0] if causes else ""
+
+
+def is_read_past(spec: Spec, name: str) -> bool:
+    """Whether a kernel may load a whole vector at the end of this operand, and so pass its end."""
+    is_narrow = dict(spec.descs).get("src", EMPTY).dtype in BYTES
+    is_read = name != "dst" or any(link.name == "sum" for link in spec.post_ops)
+    if spec.kind == "resampling_forward":
+        return is_narrow if name == "src" else is_read
+    return spec.kind == "deconvolution_forward" and is_narrow and is_read and name != "weights"
 
 
 def _is_runtime(desc: Desc) -> bool:
@@ -46,6 +56,10 @@ def _of_any_kind(spec: Spec, descs: Descs) -> Iterator[str]:
             yield f"oneDNN reads {name} at the rank of dst, which it does not have"
         if _is_runtime(desc):
             yield f"oneDNN takes no runtime dims in {name}"
+    for name, desc in descs.items():
+        is_read_as_dense = name.startswith(("post", "bias")) or spec.kind.startswith("layer")
+        if is_read_as_dense and any(n > 1 and not s for n, s in zip(desc.shape, desc.strides)):
+            yield f"oneDNN ignores a zero stride in {name}, and reads past its end"
     if spec.kind not in ("reorder", "eltwise_forward", "binary"):
         for name, desc in descs.items():
             if max(desc.shape) >= _INT32:
@@ -81,8 +95,16 @@ def _reorder(spec: Spec, descs: Descs) -> Iterator[str]:
             yield "oneDNN divides by zero as it plans to scatter a long run that 16 does not divide"
 
 
+def _resampling(spec: Spec, descs: Descs) -> Iterator[str]:
+    if set(descs["src"].shape[2:]) == {1}:
+        yield "oneDNN can pass the end of its operands as it resamples a single pixel"
+
+
 def _softmax(spec: Spec, descs: Descs) -> Iterator[str]:
     dst = descs["dst"]
+    reach = max((n * s for n, s in zip(dst.padded_shape, dst.strides) if n > 1), default=1)
+    if not dst.blocks and max(dst.strides, default=0) > reach:
+        yield "oneDNN's softmax writes past the end of a dst with a long stride on an axis of 1"
     if dst.dtype.itemsize == 1 and spec.settings[1] in dict(dst.blocks):
         yield "an 8-bit softmax on a blocked axis fails to compile, and every later kernel with it"
 
@@ -92,5 +114,6 @@ _BY_KIND: dict[str, Callable[[Spec, Descs], Iterator[str]]] = {
     "layer_normalization_forward": _layer_norm,
     "matmul": _matmul,
     "reorder": _reorder,
+    "resampling_forward": _resampling,
     "softmax_forward": _softmax,
 }

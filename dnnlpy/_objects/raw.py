@@ -13,14 +13,17 @@ from .._ops.operation import Operation
 from .._plan.builder import Builder
 from .._plan.views import View
 from .desc import MemoryDesc
+from .hazards import is_read_past
 from .memory import is_plain, view_of
 from .operands import parameter_dtype
 from .support import own_kernel
 
+_VECTOR_BYTES = 64
+
 
 @dataclass(frozen=True, eq=False)
 class Raw(Operation):
-    """Only an operand that does not lie as its descriptor says is copied on its way."""
+    """An operand is copied on its way only if the kernel cannot take it where it lies."""
 
     spec: Spec
     descs: Mapping[str, MemoryDesc]  # with a layout for each "any"
@@ -64,7 +67,11 @@ class Raw(Operation):
                 desc = desc if name in parameters else kernel.desc(name)
                 wanted = MemoryDesc(desc.shape, desc.dtype)
             kernel.actual[name] = wanted._desc
-            placed = view if _lies_as(view, wanted) else self._room(b, name, wanted)
+            placed = view
+            if not _lies_as(view, wanted):
+                placed = self._room(b, name, wanted, "it does not lie as its descriptor says")
+            elif is_read_past(spec, name):
+                placed = self._room(b, name, wanted, "the kernel reads past its end")
             if name in given and placed != given[name]:
                 copy(b, placed, given[name])
             result = placed if name == "dst" else result
@@ -75,14 +82,14 @@ class Raw(Operation):
         if result != dst:
             copy(b, dst, result)
 
-    def _room(self, b: Builder, name: str, desc: MemoryDesc) -> View:
+    def _room(self, b: Builder, name: str, desc: MemoryDesc, why: str) -> View:
         """Working memory in the layout of `desc`."""
-        view, buffer = _layout(desc), b.temp((desc.nbytes,), U8)
+        view, buffer = _layout(desc), b.temp((desc.nbytes + _VECTOR_BYTES,), U8)
         if not view.blocked and view.size > view.unbroadcast().size:
             raise InvalidArgumentsError(
-                f"{self.name}: {name} must have the zero strides of its descriptor, {desc!r}"
+                f"{self.name}: {name} needs a copy because {why}, and {desc!r} has a zero stride"
             )
-        b.note(f"{name} is copied, because it does not lie as its descriptor says")
+        b.note(f"{name} is copied, because {why}")
         skipped = 0 if view.blocked else desc.submemory_offset * desc.dtype.itemsize
         return view.at(buffer.slot, buffer.offset + skipped)
 

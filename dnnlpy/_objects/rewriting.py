@@ -99,7 +99,7 @@ def _reasons(steps: list[Step], spec: Spec, views: Mapping[str, View]) -> Iterat
     elif extra:
         yield "the fast kernel needs its operands in another layout or dtype"
     elif [link[:3] for link in own[0].post_ops] != [link[:3] for link in spec.post_ops]:
-        yield "its bias, scales or post-ops are faster or more exact in another form"
+        yield "other post-ops keep the kernel fast, or right for special values"
     elif spec.kind in ("eltwise_forward", "binary") and own[0].settings[0] != spec.settings[0]:
         yield "another algorithm gives the same values, and is right for NaN too"
     used = dict(own[0].descs) if len(specs) == len(own) == 1 else {}

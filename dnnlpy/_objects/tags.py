@@ -1,6 +1,8 @@
 """Format tags, and descriptors as ONEDNN_VERBOSE prints them."""
 
 import difflib
+import itertools
+import math
 import re
 from collections.abc import Callable
 from functools import cache, partial
@@ -44,10 +46,29 @@ def _by_pattern() -> dict[str, tuple[str, Shape]]:
     return {found[0]: (tag, found[1]) for tag, found in patterns if found}
 
 
+def _known_spelling(tag: str, shape: Shape) -> str:
+    """An axis of one block has no place in the order, so oneDNN may print a tag that it lacks."""
+    pattern, order = _pattern(tag) or ("", ())
+    if tag in format_tags() or pattern in _by_pattern() or not len(order) == len(shape) <= 6:
+        return tag
+    outer, inner = tag[: len(shape)], tag[len(shape) :]
+    long = [
+        letter
+        for letter, axis in zip(outer, order)
+        if shape[axis] > math.prod(map(int, re.findall(rf"(\d+){letter.lower()}", inner)))
+    ]
+    for letters in itertools.permutations(outer):
+        other = "".join(letters) + inner
+        if other in format_tags() and [letter for letter in letters if letter in long] == long:
+            return other
+    return tag
+
+
 def maker(shape: Shape, dtype: DType, tag: str) -> Callable[[], Desc]:
     """Check a tag: one of the header's tags and aliases, or any renaming of their axes."""
     if tag == "any":
         return partial(with_tag, shape, dtype, tag)
+    tag = _known_spelling(tag, shape)
     pattern, order = _pattern(format_tags().get(tag, tag)) or ("", ())
     if tag not in format_tags() and pattern not in _by_pattern():
         fitting = [name for name, own in format_tags().items() if _rank(own) == len(shape)]

@@ -64,14 +64,12 @@ class Tally:
             text, held = held + text, ""
             if not is_whole:
                 start = max((match.start() for match in MARKER.finditer(text)), default=None)
-                cut = -len("onednn_verbose,") if start is None else start
-                text, held = text[:cut], text[cut:]
-                if len(held) >= LONGEST_LINE:
-                    # It counts if it ended in time, and only other output has run on.
-                    if any(event.ms is not None for event in events(held)):
-                        text += held
-                    else:
+                if start is None or len(text) - start >= LONGEST_LINE:
+                    # The event counts if it has ended, and only other output runs on.
+                    if start is not None and any(e.ms is None for e in events(text[start:])):
                         self.skip(OVERSIZED)
-                    held = ""
+                        text = text[:start] + text[start + 1 :]
+                    start = -len("nednn_verbose,")  # a marker may have begun
+                text, held = text[:start], text[start:]
             yield text
         yield held
