@@ -105,4 +105,4 @@ def _reasons(steps: list[Step], spec: Spec, views: Mapping[str, View]) -> Iterat
     used = dict(own[0].descs) if len(specs) == len(own) == 1 else {}
     is_tiled = any(isinstance(step, LoopStep) for step in steps)
     if not is_tiled and any(used[name] != views[name].desc for name in used.keys() & views):
-        yield "its axes are merged or reordered, into the form that the fast kernel takes"
+        yield "its axes are merged or permuted, into the form that the fast kernel takes"
