@@ -116,7 +116,7 @@ def test_lines_that_do_not_run_are_counted(capsys):
         "bind lrn": RELU.replace("eltwise,", "lrn,"),
         "graph API": MATMUL.replace("primitive", "graph"),
         "--memory": MATMUL.replace("4x8", "100000000x8"),
-        "refused": MATMUL.replace("4x8", "4294967296x8"),
+        "refused": MATMUL.replace(",,,", ",attr-post-ops:binary_lt:f32:0,,"),
     }
     rows = [row[0] for row in table("\n".join([*lines.values()] * 2), capsys)]
     for reason in lines:
