@@ -115,13 +115,15 @@ def convolve(x: Array, w: Array, geometry: Geometry, sizes: Shape, transposed: b
     dtype = np.result_type(x, w)
     x, w = x.astype(dtype, copy=False), w.astype(dtype, copy=False)
 
+    by_tap = np.moveaxis(w, (0, 1, 2), (-3, -2, -1))
+
     def places(tap: Shape, counts: Shape) -> tuple[Any, ...]:
         axes = zip(tap, geometry.dilations, geometry.strides, counts)
         return ..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes)
 
     def mixed(part: Array, tap: Shape) -> Array:
         columns = part.reshape(count, groups, inputs, math.prod(part.shape[2:]))
-        matrices = np.ascontiguousarray(w[(..., *tap)])
+        matrices = np.ascontiguousarray(by_tap[tap])
         product = matrices * columns if inputs == 1 else matrices @ columns
         return product.reshape(count, groups * outputs, *part.shape[2:])
 
@@ -132,7 +134,8 @@ def convolve(x: Array, w: Array, geometry: Geometry, sizes: Shape, transposed: b
             total = np.zeros((count, groups * outputs, *room), dtype)
             for tap in np.ndindex(geometry.window):
                 total[places(tap, x.shape[2:])] += mixed(x, tap)
-            return total[(..., *(slice(cut, cut + n) for cut, n in zip(geometry.before, sizes)))]
+            kept = tuple(slice(cut, cut + n) for cut, n in zip(geometry.before, sizes))
+            return total[np.s_[:, :] + kept]
         x = np.pad(x, ((0, 0), (0, 0), *geometry.padding))
         total = np.zeros((count, groups * outputs, *sizes), dtype)
         for tap in np.ndindex(geometry.window):

@@ -15,7 +15,7 @@ from .._ffi.features import has_vnni
 from .._ffi.kernels import Spec, fast_kernel
 from .._ffi.threads import get_num_threads
 from .._lowering.chains import ADD
-from .._lowering.convolution.kernel import is_fast, kind_of, settings_of
+from .._lowering.convolution.kernel import image_desc, is_fast, kind_of, settings_of
 from .._lowering.convolution.problem import convolution_cost
 from .._ops.conv import Padding, Sizes
 from .._ops.convolution import Convolve
@@ -49,7 +49,9 @@ class _Sliding(Primitive):
         super().__init__((), {"src": src, "weights": weights, "dst": dst, "bias": bias}, attr)
         self._check_support()
         settings = strides, padding, dilations, self._transposed
-        self._form = described_form(name, src.shape, weights.shape, dst and dst.shape, *settings)
+        self._form = described_form(
+            name, src.shape, weights.shape, dst.shape if dst else None, *settings
+        )
         geometry, extra = self._form.geometry, self._form.extra or (0,) * (src.ndim - 2)
         pads = padding if isinstance(padding, str) else geometry.padding
         self._arguments = src, weights, dst, bias, geometry.strides, pads, geometry.dilations, attr
@@ -143,8 +145,7 @@ class _Sliding(Primitive):
             return self._weights_layout() or super()._choose_layout(name)
         if desc.ndim != self.src_desc.ndim:
             return super()._choose_layout(name)
-        tag = "".join(chr(ord("a") + axis) for axis in channels_last(desc.ndim))
-        return MemoryDesc(desc.shape, desc.dtype, tag)
+        return MemoryDesc(desc.shape, desc.dtype, f"a{'cde'[: desc.ndim - 2]}b")
 
     def _weights_layout(self) -> MemoryDesc | None:
         """The layout that the kernel of a call wants, with today's number of threads."""
@@ -155,8 +156,11 @@ class _Sliding(Primitive):
         )
         if not src.size or not dst.size:
             return None
-        descs = {"src": src.desc, "weights": with_tag(weights.shape, weights.dtype, "any")}
-        descs["dst"] = dst.desc
+        descs = {
+            "src": image_desc(src.shape, src.dtype),
+            "weights": with_tag(weights.shape, weights.dtype, "any"),
+        }
+        descs["dst"] = image_desc(dst.shape, dst.dtype)
         if all(desc.blocks for desc in (self.src_desc, self.dst_desc)):
             descs |= {name: self._descs[name]._desc for name in ("src", "dst")}
         shape = (self._form.groups, *weights.shape[-src.ndim :])

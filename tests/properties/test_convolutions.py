@@ -69,6 +69,7 @@ def test_floats(case):
     if case.chance(3):
         values = case.values(shape, F32, exact=True)
         out = channels_last(values) if case.chance(2) else case.output(values)
+        settings["dtype"] = F32
     settings["post_ops"] = epilogue(case, shape, accumulate=out is not None)
     expected = twin(x, w, bias, **settings, out=None if out is None else out.astype(np.float64))
     actual = function(x, w, bias, **settings, out=out)
@@ -92,11 +93,14 @@ def test_integers(case):
         x, w = case.array(x, dtypes[0]), case.array(w, dtypes[1])
     else:
         x, w = quantized(case, x, dtypes[0], 1), quantized(case, w, dtypes[1], 0)
-        dtype = case.pick(S32, F32)
+        dtype = case.pick(S32, F32, *(U8, S8) * (function is dn.conv))
+    if dtype in (U8, S8):
+        scales = 2.0 ** case.rng.integers(0, 5, case.pick((), shape[1]))
+        settings |= {"out_scale": scales, "out_zero_point": 7}
     bias = case.rng.integers(-999, 999, shape[1], np.int32) if case.chance(2) else None
     actual, expected = (f(x, w, bias, **settings, dtype=dtype) for f in (function, twin))
     assert actual.dtype == dtype
-    dn.testing.assert_close(actual, expected, atol=0 if dtype == S32 else None)
+    dn.testing.assert_close(actual, expected, atol=None if dtype == F32 else 0)
     case.tally(function, x, w, bias, **settings, dtype=dtype)
 
 
@@ -105,13 +109,19 @@ def test_int8_packs(case):
     x, w, settings = geometry(case)
     x, w = case.array(x, case.pick(*FLOATS), NOT_FINITE), case.array(w)
     bias = case.array(w.shape[:1]) if case.chance(2) else None
-    settings["post_ops"] = [dn.post.relu()] * case.chance(2)
+    shape = (len(x), *reference.conv(x[:0], w, **settings).shape[1:])
+    residual = [dn.post.add(channels_last(case.values(shape, F32)))] * case.chance(3)
+    settings["post_ops"] = residual + [dn.post.relu()] * case.chance(2)
     expected = reference.conv(x, reference.pack(w, S8), bias, **settings)
     packed = pickle.loads(pickle.dumps(dn.pack(w, S8)))
     # The terms of a sum are shifted by the zero point, so its rounding follows the range of x.
     largest = np.nan_to_num(np.abs(x.astype(F32)), posinf=0).max(initial=0)
     terms = largest * np.abs(w).reshape(len(w), -1).sum(1).max()
-    check_close(dn.conv(x, packed, bias, **settings), expected, atol=1e-6 * terms)
+    check_close(
+        dn.conv(x, packed, bias, **settings),
+        expected,
+        atol=1e-6 * (terms + (bias is not None) * len(residual)),
+    )
     case.tally(dn.conv, x, packed, bias, **settings)
 
 

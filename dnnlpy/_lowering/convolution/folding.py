@@ -29,6 +29,11 @@ def _sizes(c: Conv) -> tuple[int, int, int]:
     return block, block * stride, ceil_div((block - 1) * stride + extent, block * stride)
 
 
+def shortens(c: Conv) -> bool:
+    """Whether the folded window is no longer than the real one, unlike with a large dilation."""
+    return _sizes(c)[2] <= c.geometry.window[-1]
+
+
 @optional
 def folding_pays(c: Conv) -> bool:
     block, _, span = _sizes(c)
@@ -37,8 +42,10 @@ def folding_pays(c: Conv) -> bool:
     return machine.folding_pays(c.filters.shape, c.geometry.strides[-1], span, c.dst.size)
 
 
-def fold(b: Builder, c: Conv, lower: Callable[[Builder, Conv], None]) -> None:
-    """Compute the convolution in float32, by way of a folded one that `lower` adds."""
+def fold(b: Builder, c: Conv, lower: Callable[[Builder, Conv], bool]) -> bool:
+    """Compute the convolution in float32, by way of a folded one that `lower` adds, if it can."""
+    if c.filters.shape[0] > 1 and 2 * c.dst.shape[1] <= machine.CONVOLUTION_LANES:
+        c = c._replace(filters=_as_one_group(b, c.filters))
     groups, outputs, inputs = c.filters.shape[:3]
     (block, step, span), g = _sizes(c), c.geometry
     count = ceil_div(c.dst.shape[-1], block)
@@ -58,16 +65,17 @@ def fold(b: Builder, c: Conv, lower: Callable[[Builder, Conv], None]) -> None:
     direct = holds and groups == 1 and is_channels_last(c.dst) and c.dst.shape[-1] % block == 0
     sums = View.dense(c.dst.slot, shape, F32, c.dst.offset, channels_last(len(shape)))
     sums = sums if direct else image(b, shape)
-    geometry = Geometry(
-        *((*sizes[:-1], last) for sizes, last in zip(g, (span, 1, 1, 0, 0))),
-    )
+    geometry = Geometry(*((*sizes[:-1], last) for sizes, last in zip(g, (span, 1, 1, 0, 0))))
     filters = _shifted(b, c)
-    lower(b, c._replace(dst=sums, src=Factor(src), filters=filters, geometry=geometry, after=()))
+    inner = c._replace(dst=sums, src=Factor(src), filters=filters, geometry=geometry, after=())
+    if not lower(b, inner):
+        return False
     total = c.dst if holds else image(b, c.dst.shape)
     for folded, plain in () if direct else _pieces(sums, total, groups, block, 0):
         copy(b, plain, folded)
     if c.after or not holds:
         elementwise(b, c.dst, total, c.after)
+    return True
 
 
 def _pieces(
@@ -89,6 +97,20 @@ def _pieces(
         part = plain.narrow(-1, done, blocks * width).regroup((*lead, blocks, width))
         yield split.narrow(-2, index, blocks).narrow(-1, within, width), part
         done += blocks * width
+
+
+def _as_one_group(b: Builder, filters: Filters) -> Filters:
+    """The same filters with zeros between the groups, so that folding transposes no image."""
+    groups, outputs, inputs, *window = filters.shape
+
+    def fill(b: Builder, dst: View, src: View) -> None:
+        copy(b, dst, b.constant(0))
+        diagonal = outputs * dst.strides[1] + inputs * dst.strides[2]
+        copy(b, dst.laid_out(src.shape, (diagonal, *dst.strides[1:])), src)
+
+    real = filters.real(b, F32)
+    like = View.dense(0, (1, groups * outputs, groups * inputs, *window), F32)
+    return Filters(real.derived(b, like, fill, "one group"), like.shape, store=real.store)
 
 
 def _shifted(b: Builder, c: Conv) -> Filters:

@@ -1,5 +1,6 @@
 """The convolution primitives themselves, in the forms that they get right and run fast."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -46,6 +47,11 @@ def settings_of(geometry: Geometry) -> tuple[Shape, ...]:
     return geometry.strides, geometry.gaps, geometry.before, geometry.after
 
 
+def image_desc(shape: Shape, dtype: DType) -> Desc:
+    """Channels-last by its tag. Other strides on size-1 axes make kernels refuse the layout."""
+    return with_tag(shape, dtype, "".join("abcde"[axis] for axis in channels_last(len(shape))))
+
+
 def is_fast(kernel: Kernel | None, src: DType) -> bool:
     """Whether to use the kernel. gemm rounds or saturates 8-bit sums, and errs in bfloat16."""
     if kernel is None or "ref" in kernel.impl:  # which may be nested in a deconvolution
@@ -72,7 +78,7 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
     values = Factor(source) if in_bytes else c.src
     geometry = unpadded(c.geometry) if pads else c.geometry
     shape = padded_shape(source.shape, c.geometry) if pads else source.shape
-    src = source if source.blocked else View.dense(0, shape, dtype, order=channels_last(len(shape)))
+    src = source.blocked or image_desc(shape, dtype)
     filters = c.filters.shape[c.filters.shape[0] == 1 :]
     unknown = with_tag(filters, S8 if in_bytes else dtype, "any")
 
@@ -91,7 +97,8 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
         skips_zeros = c.transposed or (c.is_padded and not pads)
         if skips_zeros and not in_bytes and not c.filters.store:
             stop_unless_finite(b, weights)
-        if dtype == BF16 and reads_past_rows():
+        # To fill a pair or a tile, a kernel reads on into the next channels and multiplies by 0.
+        if dtype == BF16 and (c.filters.shape[2] % 2 or reads_past_rows()):
             stop_unless_finite(b, prepared_src())
         return prepared_src(), weights
 
@@ -100,8 +107,15 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
         if dst.dtype not in stored or not (dst.blocked or is_channels_last(dst)):
             return None
         extras, options = _attributes(c, after, in_bytes, zero_point)
-        descs = {"src": src.desc, "weights": unknown, "dst": dst.desc}
-        descs |= {name: view.desc for name, view in extras.items()}
+        descs = {
+            "src": src,
+            "weights": unknown,
+            "dst": dst.blocked or image_desc(dst.shape, dst.dtype),
+        }
+        descs |= {
+            name: image_desc(v.shape, v.dtype) if v.ndim > 1 else v.desc
+            for name, v in extras.items()
+        }
         spec = Spec(
             kind_of(c.transposed),
             tuple(descs.items()),
@@ -128,7 +142,7 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
     return with_epilogue(b, c.dst, c.after, find, can_read, sums, channels_last(c.dst.ndim))
 
 
-def _into_blocks(b: Builder, c: Conv, find: Any) -> bool:
+def _into_blocks(b: Builder, c: Conv, find: Callable[[View, Chain], Found | None]) -> bool:
     """A blocked dst has no second pass, so the kernel must take the whole epilogue."""
     if not all(view is None or _is_vector(view) or _is_scalar(view) for _, view in c.after):
         return False

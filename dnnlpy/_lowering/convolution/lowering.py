@@ -20,9 +20,10 @@ from ..elementwise.lowering import elementwise
 from ..matmul.kernel import is_fast
 from ..matmul.lowering import LONGEST_INT32_SUM
 from ..matmul.product import Factor
-from .folding import fold, folding_pays
+from .folding import fold, folding_pays, shortens
 from .kernel import slide
 from .problem import Conv, as_image, image, padded_shape, stop_unless_finite, unpadded
+from .splitting import LONGEST_SUM, in_parts
 
 _LARGEST_IMAGE = 1 << 29  # elements. Kernels keep byte offsets within an image in 32 bits
 
@@ -112,17 +113,24 @@ def _needs_numpy(b: Builder, c: Conv) -> bool:
 
 
 def _lower(b: Builder, c: Conv) -> None:
+    is_long = c.terms > LONGEST_SUM and not c.is_exact and _dtypes(c)[0] not in BYTES
     if _needs_numpy(b, c):
         _by_numpy(b, c)
     elif c.transposed:
-        if _misses_the_image(c) or not any(slide(b, c, dtype) for dtype in _dtypes(c)):
+        if is_long or _misses_the_image(c) or not any(slide(b, c, t) for t in _dtypes(c)):
             _lower(b, _as_forward(b, c))
-    elif folding_pays(c) or not _by_kernel(b, c):
-        fold(b, c, _folded)
+    elif is_long:
+        in_parts(b, c, _forward)
+    else:
+        _forward(b, c)
 
 
-def _folded(b: Builder, c: Conv) -> None:
-    if not _by_kernel(b, c):
+def _forward(b: Builder, c: Conv) -> None:
+    # Where there is no kernel, folding shortens the window, and there may be one for that.
+    pays = folding_pays(c)
+    if (pays and fold(b, c, _by_kernel)) or _by_kernel(b, c):
+        return
+    if pays or not shortens(c) or not fold(b, c, _by_kernel):
         _by_numpy(b, c)
 
 
