@@ -24,6 +24,7 @@ from ._objects.images import BatchNorm, Concat, Pooling, Resampling
 from ._objects.matmul import Matmul
 from ._objects.memory import Memory
 from ._objects.rows import LayerNorm, Reduction, Softmax
+from ._objects.verbose import from_verbose
 from ._ops.attention import attention
 from ._ops.channel_norms import group_norm
 from ._ops.conv import conv, conv_transpose
@@ -132,6 +133,7 @@ __all__ = [
     "exp",
     "explain",
     "freeze",
+    "from_verbose",
     "fuse",
     "gelu",
     "get_num_threads",

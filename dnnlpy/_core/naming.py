@@ -15,8 +15,8 @@ class _Public:
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def __call__(self, *arguments: Any) -> Any:
-        return pkgutil.resolve_name(self._path)(*arguments)
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return pkgutil.resolve_name(self._path)(*arguments, **keywords)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pkgutil.resolve_name, (self._path,)

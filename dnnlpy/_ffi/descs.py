@@ -16,7 +16,8 @@ RUNTIME_DIM: int = lib.DNNL_RUNTIME_DIM_VAL
 
 def data_type(dtype: DType) -> int:
     if dtype not in NAMES:
-        raise InvalidTypeError(f"oneDNN has no data type for {dtype}; it has {', '.join(BY_NAME)}")
+        names = ", ".join(name for name in BY_NAME if hasattr(lib, f"dnnl_{name}"))
+        raise InvalidTypeError(f"oneDNN has no data type for {dtype}; it has {names}")
     require(NAMES[dtype])
     return constant(NAMES[dtype])
 

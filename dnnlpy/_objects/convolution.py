@@ -41,12 +41,17 @@ class _Sliding(Primitive):
         padding: Padding = 0,
         dilations: Sizes = 1,
         attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
         name = type(self).__name__
         require_desc(src, f"{name}: src")
         require_desc(weights, f"{name}: weights")
         bias = None if isinstance(bias, MemoryDesc) and not bias.ndim else bias
-        super().__init__((), {"src": src, "weights": weights, "dst": dst, "bias": bias}, attr)
+        super().__init__(
+            (), {"src": src, "weights": weights, "dst": dst, "bias": bias}, attr, raw, impl
+        )
         self._check_support()
         settings = strides, padding, dilations, self._transposed
         self._form = described_form(

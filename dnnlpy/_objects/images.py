@@ -1,15 +1,16 @@
 """The Pooling, Resampling, BatchNorm and Concat primitives."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
+from .._core.algorithms import PrintedPooling, PrintedResampling, choose
 from .._core.arguments import as_axis, as_tolerance
 from .._core.arrays import Shape
 from .._core.attributes import Attr
 from .._core.dtypes import BYTES, FLOATS, INTEGERS, DType
 from .._core.errors import InvalidArgumentsError, InvalidTypeError, UnimplementedError
 from .._core.geometry import channels_last, geometry_of, spatial_rank
-from .._core.sampling import PoolingAlgorithm, ResizeMode, one_of
+from .._core.sampling import PoolingAlgorithm, ResizeMode
 from .._ops import channel_norms
 from .._ops.joining import Concatenate, joined_shape
 from .._ops.operation import Operation
@@ -61,7 +62,7 @@ class Pooling(_ImagePrimitive):
 
     def __init__(
         self,
-        algorithm: PoolingAlgorithm,
+        algorithm: PoolingAlgorithm | PrintedPooling,
         src: MemoryDesc,
         dst: MemoryDesc | None = None,
         kernel: int | Sequence[int] | None = None,
@@ -69,8 +70,11 @@ class Pooling(_ImagePrimitive):
         padding: Any = 0,
         dilations: int | Sequence[int] = 1,
         attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
-        algorithm = one_of(algorithm, PoolingAlgorithm, "Pooling: algorithm")
+        algorithm = choose(algorithm, "pooling", get_args(PoolingAlgorithm))
         spatial_rank(_checked(src, "Pooling: src").shape, "Pooling: src")
         if kernel is None:
             raise InvalidTypeError("Pooling needs kernel, the size of its window")
@@ -79,7 +83,9 @@ class Pooling(_ImagePrimitive):
         sizes = pooled_sizes("Pooling", algorithm, g, src.shape[2:])
         self._shape = (*src.shape[:2], *sizes)
         arguments = (algorithm, src, dst, g.window, g.strides, g.padding, g.dilations, attr)
-        super().__init__(arguments, {"src": src, "dst": self._dst(dst, src, "Pooling")}, attr)
+        super().__init__(
+            arguments, {"src": src, "dst": self._dst(dst, src, "Pooling")}, attr, raw, impl
+        )
         self._settings = (algorithm, g.strides, g.window, g.gaps, g.before, g.after)
         chained = self._chained(["src"], self._after())
         self._finish(Pool(**chained, sizes=sizes, algorithm=algorithm, geometry=g))
@@ -95,9 +101,16 @@ class Resampling(_ImagePrimitive):
     _kind = "resampling_forward"
 
     def __init__(
-        self, algorithm: ResizeMode, src: MemoryDesc, dst: MemoryDesc, attr: Attr | None = None
+        self,
+        algorithm: ResizeMode | PrintedResampling,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
-        algorithm = one_of(algorithm, ResizeMode, "Resampling: algorithm")
+        algorithm = choose(algorithm, "resampling", get_args(ResizeMode))
         spatial_rank(_checked(src, "Resampling: src").shape, "Resampling: src")
         if _checked(dst, "Resampling: dst").ndim != src.ndim:
             raise InvalidArgumentsError(
@@ -105,7 +118,7 @@ class Resampling(_ImagePrimitive):
             )
         check_resizable("Resampling: src", src.shape[2:])
         self._shape = (*src.shape[:2], *dst.shape[2:])
-        super().__init__((algorithm, src, dst, attr), {"src": src, "dst": dst}, attr)
+        super().__init__((algorithm, src, dst, attr), {"src": src, "dst": dst}, attr, raw, impl)
         self._settings = (algorithm,)
         chained = self._chained(["src"], self._after())
         self._finish(Resize(**chained, sizes=dst.shape[2:], mode=algorithm))
@@ -130,6 +143,9 @@ class BatchNorm(_ImagePrimitive):
         dst: MemoryDesc | None = None,
         eps: float = 1e-5,
         attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
         self._shape = _checked(src, "BatchNorm: src").shape
         if not 2 <= src.ndim <= 5:
@@ -138,7 +154,7 @@ class BatchNorm(_ImagePrimitive):
             )
         vector, result = MemoryDesc(src.shape[1:2]), self._dst(dst, src, "BatchNorm")
         descs = {"src": src, "mean": vector, "variance": vector, "dst": result}
-        super().__init__((src, dst, eps, attr), dict(descs), attr)
+        super().__init__((src, dst, eps, attr), dict(descs), attr, raw, impl)
         eps = as_tolerance(eps, "BatchNorm: eps")
         self._settings = (eps, "use_global_stats")
         self._ops: dict[tuple[str, ...], Operation] = {
@@ -185,7 +201,13 @@ class Concat(_ImagePrimitive):
     _kind = "concat"
 
     def __init__(
-        self, srcs: Sequence[MemoryDesc], dst: MemoryDesc | None = None, axis: int = 0
+        self,
+        srcs: Sequence[MemoryDesc],
+        dst: MemoryDesc | None = None,
+        axis: int = 0,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
         if not isinstance(srcs, list | tuple) or not srcs:
             raise InvalidTypeError(f"Concat: srcs must list one or more descriptors, not {srcs!r}")
@@ -194,7 +216,7 @@ class Concat(_ImagePrimitive):
         self._shape = joined_shape("Concat", {name: d.shape for name, d in parts.items()}, axis)
         self._parts, axis = tuple(parts), as_axis(axis, len(self._shape))
         result = self._dst(dst, srcs[0], "Concat", dtypes)
-        super().__init__((tuple(srcs), dst, axis), {**parts, "dst": result}, None)
+        super().__init__((tuple(srcs), dst, axis), {**parts, "dst": result}, None, raw, impl)
         self._settings = (axis,)
         self._finish(Concatenate(**self._chained(self._parts, []), axis=axis))
 

@@ -1,73 +1,171 @@
 """The Softmax, LayerNorm and Reduction primitives."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from .._core.algorithms import REDUCTIONS
+from .._core.algorithms import REDUCTIONS, Link, ReductionName, choose
 from .._core.arguments import as_axis, as_float, as_tolerance
 from .._core.arrays import Shape
-from .._core.dtypes import BYTES, FLOATS, INTEGERS, DType
+from .._core.attributes import Attr
+from .._core.dtypes import BYTES, F32, FLOATS, INTEGERS, DType
 from .._core.errors import InvalidArgumentsError, UnimplementedError
 from .._ffi.descs import RUNTIME_DIM
+from .._ffi.features import has_rms_norm
+from .._lowering.chains import ADD, DIV, MUL, SUB
 from .._ops import normalization
+from .._ops.elementwise import Elementwise
 from .._ops.operation import Operation
 from .._ops.reduction import Reduce
-from .base import Primitive
+from .base import Primitive, Steps
 from .desc import MemoryDesc, show
 from .elementwise import like
 from .operands import Operand, require_desc
+from .stages import Stage, in_turn
 
 
 class _RowPrimitive(Primitive):
-    def _finish_with(self, op: Operation, dtypes: tuple[DType, ...]) -> None:
-        self._finish(op)
+    def _finish_with(
+        self, op: Operation, dtypes: tuple[DType, ...], scaled: Sequence[str] = ("src", "dst")
+    ) -> None:
+        self._finish(op, scaled)
         for name, desc in self._descs.items():
-            if desc.dtype not in dtypes:
+            if desc.dtype not in dtypes and not name.startswith("post"):
                 raise UnimplementedError(
                     f"{self._name}: oneDNN has no kernel for {name} {desc.dtype}"
                 )
 
+    def _stage(self, name: str, steps: Steps) -> list[Stage]:
+        """The stage that takes these steps on an operand, unless there are none."""
+        chained: dict[str, Any] = self._chained([name], steps) | {"dtype": F32}
+        return [Stage(Elementwise(**chained), name)] if steps else []
+
+    def _then_attributes(self, *stages: Stage, columns: tuple[str, ...] = ()) -> Operation:
+        """The stages, and then the attributes. oneDNN scales the result by src_scale, not src."""
+        return in_turn([*stages, *self._stage("src", self._before("src") + self._after())], columns)
+
 
 class Softmax(_RowPrimitive):
-    """Softmax along `axis`, or its logarithm if `log`."""
+    """Softmax along `axis`, or its logarithm if `log`.
+
+    With `attr`, dst = post_ops(softmax(src) * src_scale) / dst_scale.
+    """
 
     _kind = "softmax_forward"
 
     def __init__(
-        self, src: MemoryDesc, dst: MemoryDesc | None = None, axis: int = -1, log: bool = False
+        self,
+        src: MemoryDesc,
+        dst: MemoryDesc | None = None,
+        axis: int = -1,
+        log: bool = False,
+        attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
-        super().__init__(
-            (src, dst, axis, log), {"src": src, "dst": like(src, dst, "Softmax")}, None
-        )
+        descs: dict[str, MemoryDesc | None] = {"src": src, "dst": like(src, dst, "Softmax")}
+        super().__init__((src, dst, axis, log, attr), descs, attr, raw, impl)
         axis = as_axis(axis, src.ndim, "Softmax: axis")
-        self._finish_with(
-            normalization.Softmax("Softmax", ("src",), axis, bool(log)), FLOATS + BYTES
-        )
+        self._settings = ("log" if log else "accurate", axis)
+        op = normalization.Softmax("Softmax", ("src",), axis, bool(log))
+        self._finish_with(self._then_attributes(Stage(op, "src")), FLOATS + BYTES)
 
-    def __call__(self, src: Any, *, out: Any = None) -> Any:
+    def __call__(
+        self,
+        src: Any,
+        *,
+        src_scale: Any = None,
+        dst_scale: Any = None,
+        post_args: Sequence[Any] = (),
+        out: Any = None,
+    ) -> Any:
         """Normalize `src`, which may also be `out`."""
-        return self._call({"src": src}, (), out)
+        given = {"src": src, "src_scale": src_scale, "dst_scale": dst_scale}
+        return self._call(given, post_args, out)
 
 
 class LayerNorm(_RowPrimitive):
-    """(src - mean) / sqrt(variance + eps) * scale + shift, over the last axis."""
+    """(src - mean) / sqrt(variance + eps) * scale + shift, over the last axis.
+
+    With `stats`, a float32 descriptor of src's shape less that axis, each call brings `mean` and
+    `variance`. With `rms`, the mean counts as 0. `attr` applies as it does to a Softmax.
+    """
 
     _kind = "layer_normalization_forward"
     _optional = ("scale", "shift")
 
-    def __init__(self, src: MemoryDesc, dst: MemoryDesc | None = None, eps: float = 1e-5) -> None:
-        super().__init__((src, dst, eps), {"src": src, "dst": like(src, dst, "LayerNorm")}, None)
-        self._eps = as_tolerance(eps, "LayerNorm: eps")
-        self._finish_with(
-            normalization.layer_norm_of("LayerNorm", ("src",), self._eps), FLOATS + BYTES
+    def __init__(
+        self,
+        src: MemoryDesc,
+        dst: MemoryDesc | None = None,
+        eps: float = 1e-5,
+        attr: Attr | None = None,
+        stats: MemoryDesc | None = None,
+        rms: bool = False,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
+    ) -> None:
+        descs = {"src": src, "mean": stats, "variance": stats, "dst": like(src, dst, "LayerNorm")}
+        super().__init__((src, dst, eps, attr, stats, rms), descs, attr, raw, impl)
+        if stats and (rms or (stats.shape, stats.dtype) != (src.shape[:-1], F32)):
+            raise InvalidArgumentsError(
+                f"LayerNorm: stats must be float32 {show(src.shape[:-1])}, and rms takes none"
+            )
+        if rms and raw and not has_rms_norm():
+            raise UnimplementedError("LayerNorm: this oneDNN has no rms norm, so it cannot be raw")
+        eps = as_tolerance(eps, "LayerNorm: eps")
+        self._settings = (eps, *["use_global_stats"] * bool(stats), *["rms_norm"] * bool(rms))
+        self._ops: dict[tuple[str, ...], Operation] = {
+            names: self._normalization(names, eps, bool(rms))
+            for names in ((), ("scale",), ("shift",), ("scale", "shift"))
+        }
+        self._finish_with(self._ops[()], FLOATS + BYTES)
+
+    def __call__(
+        self,
+        src: Any,
+        scale: Any = None,
+        shift: Any = None,
+        mean: Any = None,
+        variance: Any = None,
+        *,
+        src_scale: Any = None,
+        dst_scale: Any = None,
+        post_args: Sequence[Any] = (),
+        out: Any = None,
+    ) -> Any:
+        """Normalize `src`, which may also be `out`."""
+        given = {"src": src, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
+        return self._call(given | {"src_scale": src_scale, "dst_scale": dst_scale}, post_args, out)
+
+    def _normalization(self, names: tuple[str, ...], eps: float, rms: bool) -> Operation:
+        affine: Steps = [(MUL if name == "scale" else ADD, name) for name in names]
+        if "mean" in self._descs:
+            root = self._stage("variance", [(Link("linear", 1, eps), None), (Link("sqrt"), None)])
+            normal = self._stage("src", [(SUB, "mean"), (DIV, "variance"), *affine])
+            return self._then_attributes(*root, *normal, columns=("mean", "variance"))
+        if rms:
+            op = normalization.RMSNorm("LayerNorm", ("src",), eps)
+            return self._then_attributes(Stage(op, "src"), *self._stage("src", affine))
+        return self._then_attributes(
+            Stage(normalization.layer_norm_of("LayerNorm", ("src", *names), eps), "src")
         )
 
-    def __call__(self, src: Any, scale: Any = None, shift: Any = None, *, out: Any = None) -> Any:
-        """Normalize `src`, which may also be `out`."""
-        return self._call({"src": src, "scale": scale, "shift": shift}, (), out)
+    def _role(self, name: str, axis: int) -> Any:
+        return axis - (name in ("mean", "variance"))
+
+    def _dst_shape(self, shapes: dict[str, Shape]) -> Shape:
+        for name in shapes.keys() & {"mean", "variance"}:
+            if shapes[name] != shapes["src"][:-1]:
+                raise InvalidArgumentsError(
+                    f"LayerNorm: {name} has shape {shapes[name]}, and src {shapes['src']}"
+                )
+        return shapes["src"]
 
     def _operation(self, operands: dict[str, Operand]) -> Operation:
-        names = [name for name in self._optional if name in operands]
+        names = tuple(name for name in self._optional if name in operands)
         length = (operands["src"][1] or operands["src"][0]).shape[-1]
         for name in names:
             x = operands[name][0]
@@ -75,7 +173,7 @@ class LayerNorm(_RowPrimitive):
                 raise InvalidArgumentsError(
                     f"LayerNorm: {name} is {x.dtype} {x.shape}, not {length} reals"
                 )
-        return normalization.layer_norm_of("LayerNorm", ("src", *names), self._eps)
+        return self._ops[names]
 
 
 class Reduction(_RowPrimitive):
@@ -88,25 +186,33 @@ class Reduction(_RowPrimitive):
     _kind = "reduction"
 
     def __init__(
-        self, algorithm: str, src: MemoryDesc, dst: MemoryDesc, p: float = 2.0, eps: float = 0.0
+        self,
+        algorithm: ReductionName,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        p: float = 2.0,
+        eps: float = 0.0,
+        attr: Attr | None = None,
+        *,
+        raw: bool = False,
+        impl: str | int | None = None,
     ) -> None:
-        if algorithm not in REDUCTIONS:
-            raise InvalidArgumentsError(
-                f"unknown reduction {algorithm!r}: choose from {REDUCTIONS}"
-            )
+        short = choose(algorithm, "reduction", REDUCTIONS)
         descs = {
             name: require_desc(d, f"Reduction: {name}") for name, d in (("src", src), ("dst", dst))
         }
-        super().__init__((algorithm, src, dst, p, eps), dict(descs), None)
+        super().__init__((algorithm, src, dst, p, eps, attr), dict(descs), attr, raw, impl)
         p, eps = as_float(p, "Reduction: p"), as_tolerance(eps, "Reduction: eps")
         if not 1 <= p < math.inf:
             raise InvalidArgumentsError(f"Reduction: p must be finite and at least 1, not {p}")
         axes = tuple(axis for axis, size in enumerate(dst.shape) if size == 1)
-        self._finish_with(Reduce("Reduction", ("src",), algorithm, axes, p, eps), FLOATS + INTEGERS)
+        self._settings = (short, p, eps)
+        op = Reduce("Reduction", ("src",), short, axes, p, eps)
+        self._finish_with(self._then_attributes(Stage(op, "src")), FLOATS + INTEGERS, scaled=())
 
-    def __call__(self, src: Any, *, out: Any = None) -> Any:
+    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
         """Reduce `src`."""
-        return self._call({"src": src}, (), out)
+        return self._call({"src": src}, post_args, out)
 
     def _dst_shape(self, shapes: dict[str, Shape]) -> Shape:
         src, dst = shapes["src"], self.dst_desc.shape

@@ -65,7 +65,8 @@ class Described(Operation):
 
     @property
     def first_reusable(self) -> int:
-        return len(self.operands) if self.layouts[0] else self.inner.first_reusable
+        is_staged = self.layouts[0] and not self.inner.takes_blocked(None)
+        return len(self.operands) if is_staged else self.inner.first_reusable
 
     def as_epilogue(self, index: int) -> tuple[Link, ...] | None:
         return None if any(self.layouts) else self.inner.as_epilogue(index)

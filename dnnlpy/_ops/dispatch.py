@@ -102,7 +102,9 @@ def _lower(op: Operation, result: Result, b: Builder, dst: View, views: Sequence
     # A narrow dtype that was asked for must round the values, even on their way to a wider out.
     stores_any_float = result.dtype == F32 or (result.dtype in FLOATS and op.dtype is None)
     if dst.dtype != result.dtype and not (dst.dtype in FLOATS and stores_any_float):
-        _lower(op, result, b, exact := b.temp(dst.shape, result.dtype), views)
+        is_swapped = native(dst.dtype) in FLOATS and stores_any_float
+        exact = b.temp(dst.shape, native(dst.dtype) if is_swapped else result.dtype)
+        _lower(op, result, b, exact, views)
         b.numpy(cast, [dst, exact], "cast", "out has another dtype than the result")
     elif result.fallback:
         op.by_numpy(b, dst, views, "oneDNN has no exact kernel for this dtype")

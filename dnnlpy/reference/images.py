@@ -1,11 +1,12 @@
 """Pooling, resizing, concatenation and the normalizations of images, in plain NumPy."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from .._core import formulas, sampling
+from .._core.algorithms import choose
 from .._core.arrays import Array, as_array
 from .._core.attributes import Attr
 from .._core.dtypes import BYTES
@@ -104,6 +105,7 @@ class Pooling(_Primitive):
         attr: Attr | None = None,
     ) -> None:
         super().__init__((dst or src).dtype, attr)
+        algorithm = choose(algorithm, "pooling", get_args(PoolingAlgorithm))
         self._settings = (algorithm, False, kernel, strides, padding, dilations)
 
     def __call__(self, src: Any, **given: Any) -> Array:
@@ -115,6 +117,7 @@ class Resampling(_Primitive):
 
     def __init__(self, algorithm: ResizeMode, src: Any, dst: Any, attr: Attr | None = None) -> None:
         super().__init__(dst.dtype, attr)
+        algorithm = choose(algorithm, "resampling", get_args(ResizeMode))
         self._settings = (algorithm, tuple(dst.shape[2:]), True)
 
     def __call__(self, src: Any, **given: Any) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import post
-from .._core import formulas
+from .._core import formulas, statistics
 from .._core.arrays import Array
 from .._core.attributes import Attr, values_shape
 from .._core.dtypes import BYTES, F32, INTEGERS, NIBBLES, S32, DType
@@ -105,7 +105,7 @@ class Binary(_Primitive):
         condition: Any = None,
     ) -> None:
         super().__init__((dst or src0).dtype, attr)
-        self._algorithm = algorithm
+        self._algorithm = algorithm.removeprefix("binary_")
 
     def __call__(self, src0: Any, src1: Any, condition: Any = None, **given: Any) -> Array:
         first, second = self._real("src0", src0, given), self._real("src1", src1, given)
@@ -126,39 +126,78 @@ class Reorder(_Primitive):
         return self._store(self._real("src", src, given), **given)
 
 
-class Softmax(_Primitive):
+class _Normalization(_Primitive):
+    def _scaled(self, normal: Array, given: dict[str, Any]) -> Array:
+        """oneDNN multiplies the normalized values by src_scale."""
+        return self._store(self._real("src", normal, given), **given)
+
+
+class Softmax(_Normalization):
     """The reference for dn.Softmax."""
 
-    def __init__(self, src: Any, dst: Any = None, axis: int = -1, log: bool = False) -> None:
-        super().__init__((dst or src).dtype)
+    def __init__(
+        self, src: Any, dst: Any = None, axis: int = -1, log: bool = False, attr: Attr | None = None
+    ) -> None:
+        super().__init__((dst or src).dtype, attr)
         self._settings = (axis, log)
 
-    def __call__(self, src: Any, *, out: Any = None) -> Array:
-        return self._store(formulas.softmax(self._real("src", src, {}), *self._settings))
+    def __call__(self, src: Any, **given: Any) -> Array:
+        return self._scaled(formulas.softmax(self._real("", src, {}), *self._settings), given)
 
 
-class LayerNorm(_Primitive):
+class LayerNorm(_Normalization):
     """The reference for dn.LayerNorm."""
 
-    def __init__(self, src: Any, dst: Any = None, eps: float = 1e-5) -> None:
-        super().__init__((dst or src).dtype)
-        self._eps = eps
+    def __init__(
+        self,
+        src: Any,
+        dst: Any = None,
+        eps: float = 1e-5,
+        attr: Attr | None = None,
+        stats: Any = None,
+        rms: bool = False,
+    ) -> None:
+        super().__init__((dst or src).dtype, attr)
+        self._eps, self._rms = eps, rms
 
-    def __call__(self, src: Any, scale: Any = None, shift: Any = None, *, out: Any = None) -> Array:
-        scale, shift = (None if v is None else self._real("", v, {}) for v in (scale, shift))
-        return self._store(formulas.layer_norm(self._real("src", src, {}), scale, shift, self._eps))
+    def __call__(
+        self,
+        src: Any,
+        scale: Any = None,
+        shift: Any = None,
+        mean: Any = None,
+        variance: Any = None,
+        **given: Any,
+    ) -> Array:
+        x = self._real("", src, {})
+        with np.errstate(all="ignore"):
+            if mean is not None:
+                mean, variance = (self._real("", v, {})[..., None] for v in (mean, variance))
+                x = (x - mean) / np.sqrt(variance + self._eps)
+            elif self._rms:
+                x = statistics.rms_norm(x, None, self._eps)
+            else:
+                x = formulas.layer_norm(x, None, None, self._eps)
+            x = x if scale is None else x * self._real("", scale, {})
+            return self._scaled(x if shift is None else x + self._real("", shift, {}), given)
 
 
 class Reduction(_Primitive):
     """The reference for dn.Reduction."""
 
     def __init__(
-        self, algorithm: str, src: Any, dst: Any, p: float = 2.0, eps: float = 0.0
+        self,
+        algorithm: str,
+        src: Any,
+        dst: Any,
+        p: float = 2.0,
+        eps: float = 0.0,
+        attr: Attr | None = None,
     ) -> None:
-        super().__init__(dst.dtype)
+        super().__init__(dst.dtype, attr)
         axes = tuple(axis for axis, size in enumerate(dst.shape) if size == 1)
-        self._algorithm, self._settings = algorithm, (axes, p, eps)
+        self._algorithm, self._settings = algorithm.removeprefix("reduction_"), (axes, p, eps)
 
-    def __call__(self, src: Any, *, out: Any = None) -> Array:
+    def __call__(self, src: Any, **given: Any) -> Array:
         x = self._real("src", src, {})
-        return self._store(formulas.reduction(self._algorithm, x, *self._settings))
+        return self._store(formulas.reduction(self._algorithm, x, *self._settings), **given)

@@ -189,5 +189,7 @@ def _copy_tile(b: Builder, dst: View, src: View) -> None:
     backwards = range(target.ndim)[::-1]
     views = {"src": source.transpose(backwards), "dst": target.transpose(backwards)}
     watch = INVALID * _may_lose_nan(dst, src)
-    if target.ndim > MAX_NDIMS or not b.try_kernel("reorder", views, watch=watch):
+    # jit:blk walks all outer axes with one stride, which is wrong if gaps keep two of them apart.
+    skip = "jit:blk" if target.ndim > 3 and not target.is_dense else None
+    if target.ndim > MAX_NDIMS or not b.try_kernel("reorder", views, watch=watch, skip=skip):
         b.numpy(assign, [dst, src], "copy", "oneDNN has only a reference kernel for this")
