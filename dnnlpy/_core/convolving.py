@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arguments import as_int
-from .arrays import Array, Shape
+from .arrays import Array, Shape, ceil_div
 from .errors import InvalidArgumentsError
 from .geometry import Geometry, geometry_of, per_axis, spatial_rank
 
@@ -136,11 +136,26 @@ def convolve(x: Array, w: Array, geometry: Geometry, sizes: Shape, transposed: b
                 total[places(tap, x.shape[2:])] += mixed(x, tap)
             kept = tuple(slice(cut, cut + n) for cut, n in zip(geometry.before, sizes))
             return total[np.s_[:, :] + kept]
-        x = np.pad(x, ((0, 0), (0, 0), *geometry.padding))
         total = np.zeros((count, groups * outputs, *sizes), dtype)
         for tap in np.ndindex(geometry.window):
-            total += mixed(x[places(tap, sizes)], tap)
+            total += mixed(_under(x, tap, geometry, sizes), tap)
         return total
+
+
+def _under(x: Array, tap: Shape, g: Geometry, sizes: Shape) -> Array:
+    """What one tap meets at each place of the window. The padding, of any size, is never stored."""
+    met = np.zeros((*x.shape[:2], *sizes), x.dtype)
+    inside, source = [slice(None)] * 2, [slice(None)] * 2
+    for axis, (k, stride, count) in enumerate(zip(tap, g.strides, sizes)):
+        start = k * g.dilations[axis] - g.before[axis]
+        first = max(ceil_div(-start, stride), 0)
+        end = min(ceil_div(x.shape[axis + 2] - start, stride), count)
+        if end <= first:
+            return met
+        inside.append(slice(first, end))
+        source.append(slice(start + first * stride, start + (end - 1) * stride + 1, stride))
+    met[tuple(inside)] = x[tuple(source)]
+    return met
 
 
 def by_channel(values: Array, ndim: int) -> Array:

@@ -77,6 +77,11 @@ def test_a_window_wholly_in_padding_gives_the_bias(randn):
     assert_close(dn.conv(x, w, bias, padding=6), plain_conv(x, w, 6) + bias[:, None, None])
 
 
+def test_huge_padding_takes_no_memory(randn):
+    x, w = randn(1, 4, 8, 8), randn(4, 4, 3, 3)
+    assert_close(dn.conv(x, w, padding=10**6, dilation=10**6), plain_conv(x, w[..., 1:2, 1:2]))
+
+
 def test_empty_operands(randn):
     assert dn.conv(randn(0, 3, 8, 8), randn(4, 3, 3, 3)).shape == (0, 4, 6, 6)
     assert dn.conv(randn(1, 3, 8), dn.pack(randn(0, 3, 3), np.int8)).shape == (1, 0, 6)
@@ -107,6 +112,20 @@ def test_an_int8_pack_quantizes_each_image_by_itself(randn):
         error = np.linalg.norm(actual[index] - expected[index])
         assert error < 0.03 * np.linalg.norm(expected[index])
     assert np.isnan(actual[2]).all()
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+def test_a_depthwise_int8_post_op_reaches_the_last_channels(randn, channels):
+    x, residual = np.full((1, channels, 6, 13), 255, np.float32), randn(1, channels, 6, 13)
+    w = dn.pack(dn.Quantized(np.ones((channels, 1, 1, 1), np.int8), 2.0**-8), np.int8)
+    actual = dn.conv(x, w, groups=channels, post_ops=[dn.post.add(channels_last(residual))])
+    assert_close(actual, residual + 255 / 256)
+
+
+def test_the_copy_that_folds_an_image_minds_the_gaps_between_rows(randn):
+    x = randn(2, 12, 4, 16)[:, :11]
+    out = np.zeros((2, 12, 16, 4), np.float32)[:, :11].swapaxes(2, 3)
+    np.testing.assert_array_equal(dn.astype(x, np.float32, out=out), x)
 
 
 def test_float64_goes_to_numpy(randn):

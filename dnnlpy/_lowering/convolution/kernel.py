@@ -68,6 +68,13 @@ def _fuses(kernel: Kernel) -> bool:
     return not _is_gemm(kernel) and not kernel.impl.startswith("conv:any")
 
 
+def _misreads_operands(kernel: Kernel, c: Conv) -> bool:
+    """Whether it applies a binary post-op wrongly to the channels of a last, partial vector."""
+    return (
+        kernel.impl.startswith("jit_uni_int8") and c.filters.shape[0] > 1 and c.dst.shape[1] % 8 > 0
+    )
+
+
 def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
     """Add the kernel that reads images of this dtype, and the epilogue. False if there is none.
 
@@ -126,6 +133,8 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
         )
         chooser = fast_kernel(spec)
         if not chooser or not is_fast(chooser, dtype) or (spec.post_ops and not _fuses(chooser)):
+            return None
+        if any(name.startswith("post") for name in extras) and _misreads_operands(chooser, c):
             return None
         descs["weights"] = chooser.desc("weights")
         kernel = fast_kernel(spec._replace(descs=tuple(descs.items())))

@@ -165,7 +165,10 @@ def _is_even(before: Chain) -> bool:
 
 
 def _misses_the_image(c: Conv) -> bool:
-    """Whether some result may have no term from src. Kernels then crash, or leave it unwritten."""
+    """Whether some result may have no term from src.
+
+    Each kernel has a path of its own for that. With the zeros written out, none of them is needed.
+    """
     g, sizes = c.geometry, c.src.view.shape[2:]
     axes = zip(sizes, g.extents, g.strides, g.dilations, g.padding)
     if c.transposed:
