@@ -76,7 +76,7 @@ def test_generating_past_the_end_of_a_part_of_the_cache(tensors):
     ids += model.generate(ids.copy(), 70)
     assert ids[3:] == llama(tensors, ids)[2:-1].argmax(1).tolist()
     step = dn.explain(model.forward, np.array([1]), np.array([0]), model.new_cache(64))
-    assert step.count("plan:") == 1 and "0 breaks" in step
+    assert step.count("plan:") == 1 and "break" not in step
 
 
 @pytest.fixture(scope="module")

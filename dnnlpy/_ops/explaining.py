@@ -63,7 +63,8 @@ def _summary(runs: Sequence[Timed], breaks: Sequence[Break]) -> Iterator[str]:
     by_numpy = Counter(f"{s.what}, {s.why}" for s in steps if isinstance(s, NumpyStep))
     kernels = sum(isinstance(step, KernelStep) for step in steps)
     counts = {"kernel": kernels, "NumPy step": by_numpy.total(), "break": len(breaks)}
-    yield ", ".join(f"{n} {what}{'s' * (n != 1)}" for what, n in counts.items()) + " in fusion"
+    parts = [f"{n} {what}{'s' * (n != 1)}" for what, n in counts.items() if n or what == "kernel"]
+    yield ", ".join(parts) + " in fusion" * bool(breaks)
     for (place, cause, advice), count in Counter(breaks).items():
         yield f"- {place}{_times(count)}: {cause}. To avoid it, {advice}."
     yield from (f"- by NumPy{_times(count)}: {what}" for what, count in by_numpy.items())

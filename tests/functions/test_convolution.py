@@ -251,7 +251,7 @@ def test_fusion_cuts_a_network_along_its_batch(randn, dtype):
 
     with dn.threads(2):
         assert_close(dn.freeze(network)(x), network(x))
-        assert dn.explain(dn.freeze(network), x).splitlines()[1].startswith("  for each")
+        assert dn.explain(dn.freeze(network), x).splitlines()[3].startswith("  for each")
 
 
 @pytest.mark.parametrize(

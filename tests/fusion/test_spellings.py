@@ -104,13 +104,13 @@ def check(source, decorate):
 @pytest.mark.parametrize("decorate", [dn.fuse, dn.freeze])
 def test_a_spelling_becomes_kernels(source, decorate):
     text = check(f"r = {source}", decorate)
-    assert text.kernels and ("np.int8" in source or " 0 NumPy steps, 0 breaks" in text), text
+    assert text.kernels and ("np.int8" in source or "NumPy" not in text), text
 
 
 @each(NUMPY_STEPS)
 @pytest.mark.parametrize("decorate", [dn.fuse, dn.freeze])
 def test_a_numpy_step_runs_or_is_replayed(source, decorate):
-    assert "NumPy" in check(f"r = {source}", decorate)
+    check(f"r = {source}", decorate)
 
 
 @pytest.mark.parametrize("source", WRITES)
@@ -152,7 +152,7 @@ def test_explain_names_each_break_with_its_line_and_a_remedy(randn):
 
     summary = dn.explain(dn.fuse(body), randn(4, 4)).split("\n\n")[0].splitlines()
     line = f"- {__file__}, line {body.__code__.co_firstlineno + 1}: NumPy"
-    assert summary[0] == "1 kernel, 0 NumPy steps, 2 breaks in fusion"
+    assert summary[0] == "1 kernel, 2 breaks in fusion"
     assert summary[1].startswith(f"{line} sort") and "dn.freeze" in summary[1]
     assert (
         summary[2].startswith(f"{line} divide of float32 and float64")
