@@ -58,7 +58,9 @@ def _by_reference(case, workers):
 def _by_peer(peer, engines):
     def checker(case, workers):
         expected = workers[peer].load(engines[peer], case)[0]
-        return _within(expected.astype(np.float64), TOLERANCES[case.precision])
+        # Both sides place a resize's samples in float32, each within 2 ** -23 of the image's size.
+        misplaced = 2.0**-21 * max(case.shape) if "linear resize" in case.name else 0
+        return _within(expected.astype(np.float64), TOLERANCES[case.precision] + misplaced)
 
     return checker
 
