@@ -14,6 +14,7 @@ import dnnlpy as dn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+STRETCH = 128  # tokens
 # The arguments of dn.pack. "int8x16" has int8 weights, and keeps 16 bits of the activations.
 DTYPES = {"f32": ["f32"], "bf16": ["bf16"], "int8": ["int8"], "int8x16": ["int8", "int16"]}
 
@@ -52,7 +53,7 @@ class Llama:
 
     def new_cache(self, length):
         """Room for the keys and values of `length` tokens, in each layer."""
-        shape = (len(self.layers), 2, self.groups, length + -length % 64, self.width)
+        shape = (len(self.layers), 2, self.groups, length + -length % STRETCH, self.width)
         return np.zeros(shape, np.float32)
 
     @dn.freeze
@@ -76,8 +77,10 @@ class Llama:
     def extend(self, ids, start, cache):
         """The logits after these tokens, of which the first has position `start`."""
         end = start + len(ids)
-        # Each shape is recorded once, so the cache in use grows by 64 tokens at a time.
-        return self.forward(np.array(ids), np.arange(start, end), cache[:, :, :, : end + -end % 64])
+        # Each shape is recorded once, so the cache in use grows by a stretch at a time.
+        return self.forward(
+            np.array(ids), np.arange(start, end), cache[:, :, :, : end + -end % STRETCH]
+        )
 
     def generate(self, ids, count):
         """Yield the `count` likeliest tokens after these, one by one."""

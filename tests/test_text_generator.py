@@ -73,7 +73,7 @@ def test_a_prompt_and_then_single_tokens(tensors, dtype, error):
 
 def test_generating_past_the_end_of_a_part_of_the_cache(tensors):
     model, ids = EXAMPLE["Llama"](tensors.get, CONFIG), [5, 80, 3]
-    ids += model.generate(ids.copy(), 70)
+    ids += model.generate(ids.copy(), 130)
     assert ids[3:] == llama(tensors, ids)[2:-1].argmax(1).tolist()
     step = dn.explain(model.forward, np.array([1]), np.array([0]), model.new_cache(64))
     assert step.count("plan:") == 1 and "break" not in step

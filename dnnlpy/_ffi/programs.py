@@ -37,6 +37,15 @@ class Axis(NamedTuple):
     advances: Sequence[int]  # the bytes by which each operand moves from tile to tile
 
 
+class Pick(NamedTuple):
+    """Moves the operand `table`, in each tile, to the index that the operand `indices` holds."""
+
+    indices: int = 0
+    table: int = 0
+    limit: int = 0
+    stride: int = 0
+
+
 class Loop(NamedTuple):
     """How a loop's tiles lie, and who runs them."""
 
@@ -45,6 +54,7 @@ class Loop(NamedTuple):
     lanes: int
     team: int  # the lanes, and the threads that stay idle
     marks: bool  # whether a tile that stops leaves a mark, and lets the others run
+    pick: Pick = Pick()
 
     @property
     def tiles(self) -> int:

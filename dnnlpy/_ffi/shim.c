@@ -77,7 +77,12 @@ static int run_lane(shim_step *step, uintptr_t *at, int lane, float_mode *caller
     char *marks = (char *)at[0] + loop->lanes * loop->lane_bytes;
     int64_t share = loop->tiles / loop->lanes, extra = loop->tiles % loop->lanes;
     int64_t start = lane * share + (lane < extra ? lane : extra);
+    shim_pick pick = loop->pick;
     int stopped = 0;
+    for (int64_t tile = 0; pick.indices && tile < loop->tiles; tile++) {
+        int64_t index = *(int64_t *)(at[pick.indices] + tile * loop->axes->advances[pick.indices]);
+        if (index < -pick.limit || index >= pick.limit) return SHIM_STOPPED;
+    }
     for (int64_t tile = start; tile < start + share + (lane < extra); tile++) {
         uintptr_t bases[step->count];
         int64_t rest = tile, body = 0;
@@ -88,6 +93,10 @@ static int run_lane(shim_step *step, uintptr_t *at, int lane, float_mode *caller
             rest /= axis->tiles;
             body += index == axis->tiles - 1 ? axis->edge : 0;
             for (int i = 0; i < step->count; i++) bases[i] += index * axis->advances[i];
+        }
+        if (pick.indices) {
+            int64_t index = *(int64_t *)bases[pick.indices] % pick.limit;
+            bases[pick.table] += (index < 0 ? index + pick.limit : index) * pick.stride;
         }
         int status = run_steps(loop->bodies[body], 0, bases, caller);
         if (status && !(loop->marks && status >= SHIM_STOPPED)) return status;

@@ -16,11 +16,17 @@ typedef struct shim_program shim_program;
 /* One axis of a loop's grid. Its last tile may be smaller, and adds `edge` to the body's number. */
 typedef struct { int64_t tiles; int edge; int64_t *advances; /* one an operand */ } shim_axis;
 
+/* Each tile reads an int64 index from operand `indices`, if that is not 0, and moves operand `table`
+   by so many strides. A negative index counts from the `limit`. */
+typedef struct { int indices, table; int64_t limit, stride; } shim_pick;
+
 /* Operand 0 holds each lane's working memory. If the loop `marks`, a byte for each tile follows,
    which says whether that tile stopped, and the other tiles still run. */
 typedef struct {
     int64_t tiles, lane_bytes;
-    int lanes, team, marks, rank;
+    int lanes, team, marks;
+    shim_pick pick;
+    int rank;
     shim_axis *axes; /* innermost first */
     shim_program **bodies;
 } shim_loop;

@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._core.arrays import Array
-from .._core.dtypes import U8
+from .._core.arrays import Array, broadcasts_to
+from .._core.dtypes import FLOATS, U8
 from .._core.errors import InvalidArgumentsError
 from .._lowering.aliasing import check_writable
 from .._ops.dispatch import users_line
+from .._ops.lookup import store_along
 from .._plan.buffers import can_change
 from .._plan.views import View
 from .containers import mapped
@@ -152,6 +153,8 @@ class Rehearsal(Trace):
                 )
             check_writable(target.state.view, f"{name}: the array")
             self.written |= {~target.root} if target.root < 0 else set()
+        if function is operator.setitem and _stored_by_kernels(*args):
+            return None
         call, roots, places = self._taken_apart(name, function, args, options)
         op = NumpyCall(name, (), call, users_line(), writes=True)
         self.add_node(Signature(op, places, layout_of(View.dense(0, (0,), U8))), roots)
@@ -184,6 +187,23 @@ class Rehearsal(Trace):
 
     def flush(self) -> None:
         self.refuse(_NEEDS_VALUES)
+
+
+def _stored_by_kernels(target: Lazy, index: Any, values: Any) -> bool:
+    """Record `target[:, indices] = values` as a Store, if it has that form and cannot overlap."""
+    *slices, indices = index if type(index) is tuple and index else (index,)
+    if not all(type(x) is Lazy and type(x.state) is Layout for x in (indices, values)):
+        return False
+    is_plain = (
+        all(type(s) is slice and s == slice(None) for s in slices) and len(slices) < target.ndim
+    )
+    shape = (*target.shape[: len(slices)], *indices.shape, *target.shape[len(slices) + 1 :])
+    fits = (
+        indices.dtype == np.int64 and target.dtype in FLOATS and broadcasts_to(values.shape, shape)
+    )
+    if stored := is_plain and fits and 0 <= values.root != target.root:
+        target.record(store_along(len(slices)), (target, indices, values), None)
+    return stored
 
 
 def _have_equal_bits(first: Array, second: Array) -> bool:

@@ -68,12 +68,14 @@ def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 def step_routine(call: Signature) -> Routine:
     """Shared by all calls of one operation and layout, as the layers of a model are."""
+    dst, *views = _in_slots(call)
+    key = call.op, dst, *views
+    return cached(key, lambda: Routine(lambda b: call.op.lower(b, *call.op.interpret(dst, views))))
 
-    def lower(b: Builder) -> None:
-        dst, *views = (p.view.at(slot, 0) for slot, p in enumerate((call.output, *call.inputs), 1))
-        call.op.lower(b, *call.op.interpret(dst, views))
 
-    return cached((call.op, call.output, *call.inputs), lambda: Routine(lower))
+@memoized
+def _in_slots(call: Signature) -> list[View]:
+    return [place.view.at(slot, 0) for slot, place in enumerate((call.output, *call.inputs), 1)]
 
 
 def _lower(graph: Graph, b: Builder) -> None:

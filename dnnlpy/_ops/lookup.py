@@ -1,4 +1,4 @@
-"""Looking values up by index: `take`, and the columns of a pack."""
+"""Reading and writing at integer indices: `take`, a pack's columns, and `x[:, indices] = y`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from .._core.arguments import as_axis, as_int
 from .._core.arrays import Array
 from .._core.dtypes import F32
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._lowering.copy.indexing import copy_by_index
 from .._plan.builder import Builder
 from .._plan.views import View
 from .dispatch import apply, as_operand
@@ -18,12 +19,11 @@ from .packing import PackLayout
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Operation):
-    """The first operand at the indices of the second. oneDNN has no such kernel."""
+    """The first operand at the indices of the second."""
 
     axis: int
     pack: PackLayout | None = None  # if the first operand stands for one
 
-    runs_in_numpy = True
     takes_numbers = False
 
     def result(self, views: Sequence[View]) -> Result:
@@ -40,7 +40,9 @@ class Lookup(Operation):
         )
 
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
-        self.by_numpy(b, dst, views, "oneDNN has no lookup")
+        table, indices = views
+        if self.pack or not copy_by_index(b, table, self.axis % table.ndim, indices, dst, False):
+            self.by_numpy(b, dst, views, "oneDNN has no lookup")
 
     def formula(self, *arrays: Array) -> Array:
         table, indices = arrays
@@ -53,6 +55,32 @@ class Lookup(Operation):
 
     def reference(self, *arrays: Array) -> Array:
         return self.formula(*arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Operation):
+    """Writes the third operand to the first, at the indices of the second. It has no result."""
+
+    axis: int
+
+    takes_numbers = False
+
+    def result(self, views: Sequence[View]) -> Result:
+        return Result((0,), F32)
+
+    def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        table, indices, values = views
+        shape = (*table.shape[: self.axis], *indices.shape, *table.shape[self.axis + 1 :])
+        if not copy_by_index(b, table, self.axis, indices, values.broadcast_to(shape), True):
+            b.numpy(self._store, views, self.name, "oneDNN has no store by index")
+
+    def _store(self, table: Array, indices: Array, values: Array) -> None:
+        table[(slice(None),) * self.axis + (indices,)] = values
+
+
+@lru_cache(64)
+def store_along(axis: int) -> Store:
+    return Store("assignment", ("x", "indices", "values"), axis, writes=True)
 
 
 class InvalidIndexError(InvalidArgumentsError, IndexError):

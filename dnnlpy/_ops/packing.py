@@ -63,17 +63,11 @@ class PackLayout:
         return Quantized(plain, self.columns[0].resolve(bases), axis=1) if self.columns else plain
 
     def load_columns(self, stored: Array, indices: Array) -> Array:
-        """The columns at these indices, in float32."""
-        bases, (k, n) = [address_of(stored)], self.shape
-        columns = _checked(indices, n)
-        values = np.concatenate([read_columns(slab, bases, columns.ravel()) for slab in self.slabs])
-        values = values.astype(F32).reshape(k, *indices.shape)
-        return values * self.columns[0].resolve(bases)[columns] if self.columns else values
-
-
-def _checked(indices: Array, count: int) -> Array:
-    np.broadcast_to(False, (count,))[indices]  # NumPy's error for one that is out of range
-    return indices.astype(np.intp) % max(count, 1)
+        """The real values of the columns at these indices."""
+        bases = [address_of(stored)]
+        parts = [read_columns(slab, bases, indices) for slab in self.slabs]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return values * self.columns[0].resolve(bases)[indices] if self.columns else values
 
 
 @lru_cache(256)

@@ -113,13 +113,20 @@ def read_columns(matrix: View, bases: Sequence[int], columns: Array) -> Array:
     """A copy of some columns of a matrix in any layout."""
     if not (desc := matrix.blocked):
         return matrix.resolve(bases)[:, columns]
-    offsets = _row_offsets(desc) + offset_of(desc, (0, columns))
-    return _flat(matrix.address(bases), desc, desc.dtype)[offsets]
+    down, across, count = _offset_tables(desc)
+    flat = array_at(matrix.address(bases), (count,), (desc.dtype.itemsize,), desc.dtype)
+    return flat[np.add.outer(down, across[columns])]
 
 
-@lru_cache(64)
-def _row_offsets(desc: Desc) -> Array:
-    return offset_of(desc, (np.arange(desc.shape[0])[:, None], 0))
+@lru_cache(16)
+def _offset_tables(desc: Desc) -> tuple[Array, Array, int]:
+    """The offset of each row of a matrix and of each column, and the elements that it spans."""
+    down, across = (np.arange(size) for size in desc.shape)
+    return (
+        offset_of(desc, (down, 0)),
+        offset_of(desc, (0, across)),
+        span(desc) // desc.dtype.itemsize,
+    )
 
 
 def write_blocked(address: int, desc: Desc, values: Array) -> None:

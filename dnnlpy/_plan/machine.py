@@ -72,6 +72,12 @@ TRANSPOSE_TILE_BYTES = 1 << 20
 TRANSPOSE_EDGE_BYTES = 2048
 TRANSPOSE_BAND, LONGEST_BAND = 64 << 10, 2048
 
+
+def indexing_pays(count: int, nbytes: int) -> bool:
+    """Whether a kernel call for each index is faster than one NumPy step for them all."""
+    return count <= 16 or nbytes >= 4096 * count
+
+
 # Pooling, resizing and group norm.
 POOLING, RESIZING, GROUP_NORM = 12.5, 50, 75  # flops, as above
 IMAGE_TILE = 4 * TILE
@@ -191,7 +197,8 @@ class Cost(NamedTuple):
 def product_cost(count: int, m: int, n: int, k: int, itemsize: int) -> Cost:
     """Of `count` products. Narrower dtypes are faster, and under 16 columns leave lanes idle."""
     flops = m * max(n, 16) * k * min(itemsize, 4) / 2
-    nbytes = (m + n) * k * itemsize + m * n * 4
+    # Weights that meet a row or two come from a far cache, which takes twice as long.
+    nbytes = (m + n * (2 if m <= FEW_ROWS else 1)) * k * itemsize + m * n * 4
     return Cost(count * flops, count * nbytes, count, n * k * itemsize)
 
 

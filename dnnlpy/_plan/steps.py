@@ -115,6 +115,7 @@ class LoopStep(Step):
 
     def __post_init__(self) -> None:
         self.is_native = all(body.is_native for body in self.plans)
+        self.watch = self.loop.pick.indices  # a bad index stops it, as a flag would
 
     @property
     def bodies(self) -> Sequence["Plan"]:

@@ -39,6 +39,8 @@ np.linalg.norm(x, 1) | np.median(x, 0) | x.sum(dtype=float) | pack[:, ids] | ~(x
 """
 WRITES = [
     "x[:, ids] = y[:6, :3]; r = x * 2",
+    "r = x * 2; x[:, ids - 4] = r[:, :3] + 1; z[:, :, ids * 0] = r[:, 4:7]; r = r + x",
+    "r = x * 2; x[ids] = r[0]; r[ids] = r[:3]",
     "r = x * 2; x += 1; r = r + x",
     "r = x + 1; x[0] = 0; r = r * 3",
     "r = x * 2; r[r > 0] = 0",
@@ -123,6 +125,16 @@ def test_a_write_runs_or_is_replayed(source, decorate):
 def test_freeze_refuses_what_depends_on_data(source):
     with pytest.raises(dn.InvalidArgumentsError, match=f"<string>, line 1: .*{REFUSED[source]}"):
         dn.freeze(body_of(f"r = {source}", None))(*arguments(0))
+
+
+@pytest.mark.parametrize("bad", [6, -7, 1 << 62])
+def test_a_bad_index_raises_before_any_write(bad):
+    x, ids = np.zeros((6, 4), F32), np.array([1, bad])
+    with pytest.raises(IndexError, match=str(bad)):
+        dn.freeze(lambda x, ids: x.__setitem__(ids, x[:2] + 1))(x, ids)
+    with pytest.raises(IndexError, match=str(bad)):
+        dn.take(x + 1, ids, out=x[:2])
+    assert not x.any()
 
 
 def test_a_replayed_write_needs_a_writable_argument():
