@@ -27,6 +27,8 @@ data_of = lib.shim_data
 class Step(NamedTuple):
     fields: tuple[Any, ...]
     owners: Any  # whatever the fields point to
+    lanes: int = 1  # the most that any of its loops has
+    is_alone: bool = False  # whether it has a kernel that shares itself out, or needs Python
 
 
 class Axis(NamedTuple):
@@ -52,7 +54,6 @@ class Loop(NamedTuple):
     axes: Sequence[Axis]  # innermost first
     lane_bytes: int  # of working memory
     lanes: int
-    team: int  # the lanes, and the threads that stay idle
     marks: bool  # whether a tile that stops leaves a mark, and lets the others run
     pick: Pick = Pick()
 
@@ -61,12 +62,15 @@ class Loop(NamedTuple):
         return math.prod(axis.tiles for axis in self.axes)
 
 
-PYTHON_STEP = Step((ffi.NULL, ffi.NULL, ffi.NULL, 0, 0, ffi.NULL), None)  # it stops the program
+PYTHON_STEP = Step(
+    (ffi.NULL, ffi.NULL, ffi.NULL, 0, 0, ffi.NULL), None, 1, True
+)  # it stops the program
 
 
 def kernel_step(kernel: Kernel, watch: int, operands: Sequence[Address]) -> Step:
     addresses = ffi.new("shim_address[]", operands)
-    return Step((kernel.compile(), ffi.NULL, ffi.NULL, watch, len(operands), addresses), kernel)
+    fields = kernel.compile(), ffi.NULL, ffi.NULL, watch, len(operands), addresses
+    return Step(fields, kernel, 1, kernel.spec.threads > 1)
 
 
 def loop_step(bodies: Sequence["Program"], loop: Loop, operands: Sequence[Address]) -> Step:
@@ -75,18 +79,31 @@ def loop_step(bodies: Sequence["Program"], loop: Loop, operands: Sequence[Addres
     tables = ffi.new("shim_axis[]", axes), ffi.new("shim_program *[]", [b.struct for b in bodies])
     struct = ffi.new("shim_loop *", [loop.tiles, *loop[1:], len(axes), *tables])
     addresses = ffi.new("shim_address[]", operands)
-    return Step((ffi.NULL, struct, ffi.NULL, 0, len(operands), addresses), (axes, tables, bodies))
+    fields = ffi.NULL, struct, ffi.NULL, 0, len(operands), addresses
+    lanes = max(loop.lanes, *(body.lanes for body in bodies))
+    return Step(fields, (axes, tables, bodies), lanes, any(body.is_alone for body in bodies))
 
 
 def program_step(program: "Program", operands: Sequence[Address]) -> Step:
     addresses = ffi.new("shim_address[]", operands)
-    return Step((ffi.NULL, ffi.NULL, program.struct, 0, len(operands), addresses), program)
+    fields = ffi.NULL, ffi.NULL, program.struct, 0, len(operands), addresses
+    return Step(fields, program, program.lanes, program.is_alone)
 
 
 class Program:
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step], team: int) -> None:
+        """The threads of the `team` stay together from one loop to the next, where they can."""
         self._steps = steps
-        self._array = ffi.new("shim_step[]", [step.fields for step in steps])
+        self.lanes = max((step.lanes for step in steps), default=1)
+        self.is_alone = any(step.is_alone for step in steps)
+        fields, until, lanes = [], 0, 1
+        for number, step in reversed(list(enumerate(steps))):
+            if step.is_alone:
+                until, lanes = 0, 1
+            elif step.lanes > 1:
+                until, lanes = until or number + 1, max(lanes, step.lanes)
+            fields.append((*step.fields, (until * (step.lanes > 1), team, lanes)))
+        self._array = ffi.new("shim_step[]", fields[::-1])
         self.struct = ffi.new("shim_program *", [len(steps), self._array])
 
     def run(self, bases: list[int], first_step: int = 0) -> int:

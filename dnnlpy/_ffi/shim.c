@@ -1,13 +1,27 @@
 /* Binds pointers, shares out tiles, executes and waits. It computes nothing itself. */
+#include <linux/futex.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <xmmintrin.h>
 
 typedef struct { dnnl_stream_t stream; dnnl_exec_arg_t args[]; } binding;
 
-/* The caller's floating-point mode, without flags, and whether the team has been given it. */
-typedef struct { unsigned mode; int is_shared; } float_mode;
+/* Through this, a lane of a crew gets a loop, or NULL when it may go, and gives back a status. */
+enum { IDLE, BUSY, ASLEEP };
+typedef struct { _Alignas(64) int state; int status; shim_step *step; uintptr_t *at; } mailbox;
+
+typedef struct {
+    unsigned mode;     /* the caller's floating-point mode, without flags */
+    int is_shared;     /* whether the team has been given that */
+    int size;          /* of the crew, while there is one */
+    mailbox *crew;
+    double patience;   /* how long a thread that waits stays awake, in seconds */
+} call;
+
+static int cpus; /* at the start. With more threads than this, one that waits must sleep at once. */
 
 /* NumPy's ABI puts the data pointer right after the object header. */
 uintptr_t shim_data(uintptr_t array) { return *(uintptr_t *)(array + sizeof(PyObject)); }
@@ -25,7 +39,7 @@ unsigned shim_change_mxcsr(unsigned keep, unsigned set) {
 }
 
 /* Gives the team this mode and no flags, and returns the flags that it had. */
-static int reset_team(float_mode *caller, int threads) {
+static int reset_team(call *caller, int threads) {
     int seen = 0;
     caller->is_shared = 1;
 #pragma omp parallel num_threads(threads) reduction(| : seen)
@@ -44,7 +58,7 @@ void shim_release(shim_kernel *k) {
     for (int lane = 0; lane < 256; lane++) unbind(k, k->idle[lane]);
 }
 
-static int execute(shim_kernel *k, uintptr_t *at, int watch, float_mode *caller) {
+static int execute(shim_kernel *k, uintptr_t *at, int watch, call *caller) {
     int status = 0, lane = omp_get_thread_num();
     void **idle = &k->idle[lane % 32 * 8 + lane / 32 % 8]; /* neighbours are a cache line apart */
     binding *b = __atomic_exchange_n(idle, NULL, __ATOMIC_ACQ_REL);
@@ -64,15 +78,15 @@ static int execute(shim_kernel *k, uintptr_t *at, int watch, float_mode *caller)
     else if (watch || !caller->is_shared) reset_team(caller, k->threads);
     status = dnnl_primitive_execute(k->primitive, b->stream, k->count, b->args);
     if (!status) status = dnnl_stream_wait(b->stream);
-    if (!status && watch && watch & (k->threads == 1 ? _mm_getcsr() : reset_team(caller, k->threads)))
-        status = SHIM_STOPPED;
+    int seen = !watch ? 0 : k->threads == 1 ? (int)_mm_getcsr() : reset_team(caller, k->threads);
+    if (!status && seen & watch) status = SHIM_STOPPED;
     unbind(k, __atomic_exchange_n(idle, b, __ATOMIC_ACQ_REL));
     return status;
 }
 
-static int run_steps(shim_program *program, int first, uintptr_t *bases, float_mode *caller);
+static int run_steps(shim_program *program, int first, int until, uintptr_t *bases, call *caller);
 
-static int run_lane(shim_step *step, uintptr_t *at, int lane, float_mode *caller) {
+static int run_lane(shim_step *step, uintptr_t *at, int lane, call *caller) {
     shim_loop *loop = step->loop;
     char *marks = (char *)at[0] + loop->lanes * loop->lane_bytes;
     int64_t share = loop->tiles / loop->lanes, extra = loop->tiles % loop->lanes;
@@ -98,7 +112,7 @@ static int run_lane(shim_step *step, uintptr_t *at, int lane, float_mode *caller
             int64_t index = *(int64_t *)bases[pick.indices] % pick.limit;
             bases[pick.table] += (index < 0 ? index + pick.limit : index) * pick.stride;
         }
-        int status = run_steps(loop->bodies[body], 0, bases, caller);
+        int status = run_steps(loop->bodies[body], 0, loop->bodies[body]->count, bases, caller);
         if (status && !(loop->marks && status >= SHIM_STOPPED)) return status;
         if (loop->marks) marks[tile] = status != 0;
         stopped |= status;
@@ -106,37 +120,93 @@ static int run_lane(shim_step *step, uintptr_t *at, int lane, float_mode *caller
     return stopped;
 }
 
-/* The team always has one size, because libgomp ends the threads that a smaller one leaves out.
-   It also puts an early thread to sleep. Slow to wake, that is late next time, and so the other
-   sleeps. So a lane first waits awake, for at most half as long as it has worked. */
-static int run_lanes(shim_step *step, uintptr_t *at, float_mode *caller) {
-    int error = 0, stopped = 0, done = 0, lanes = step->loop->lanes;
-    caller->is_shared = 1;
-#pragma omp parallel num_threads(step->loop->team) reduction(max : error, stopped)
-    {
-        shim_change_mxcsr(0, caller->mode);
-        for (int lane = omp_get_thread_num(); lane < lanes; lane += omp_get_num_threads()) {
-            double start = omp_get_wtime();
-            int status = run_lane(step, at, lane, caller);
-            if (status) *(status >= SHIM_STOPPED ? &stopped : &error) = status;
-            double deadline = start + 1.5 * (omp_get_wtime() - start);
-            __atomic_add_fetch(&done, 1, __ATOMIC_RELAXED);
-            while (__atomic_load_n(&done, __ATOMIC_RELAXED) < lanes && omp_get_wtime() < deadline)
-                _mm_pause();
-        }
-    }
-    return error ? error : stopped;
+static void await_change(mailbox *box, int state, double patience) {
+    double deadline = omp_get_wtime() + patience;
+    for (int seen; ((seen = __atomic_load_n(&box->state, __ATOMIC_ACQUIRE)) & BUSY) == state;)
+        if (omp_get_wtime() < deadline) _mm_pause();
+        else if (__sync_bool_compare_and_swap(&box->state, seen, seen | ASLEEP))
+            syscall(SYS_futex, &box->state, FUTEX_WAIT_PRIVATE, seen | ASLEEP, NULL);
 }
 
-static int run_steps(shim_program *program, int first, uintptr_t *bases, float_mode *caller) {
-    for (int number = first; number < program->count; number++) {
+static void announce(mailbox *box, int state) {
+    if (__atomic_exchange_n(&box->state, state, __ATOMIC_ACQ_REL) & ASLEEP)
+        syscall(SYS_futex, &box->state, FUTEX_WAKE_PRIVATE, 2);
+}
+
+/* A thread that sleeps is slow to wake. So it is late next time, and then the other one sleeps.
+   To break that cycle, it stays awake for at least half as long as it has worked. */
+static double patience_after(double start, call *caller) {
+    return caller->patience ? caller->patience + (omp_get_wtime() - start) / 2 : 0;
+}
+
+static void serve(int lane, call *caller) {
+    mailbox *box = &caller->crew[lane];
+    for (double start = omp_get_wtime();; announce(box, IDLE)) {
+        await_change(box, IDLE, patience_after(start, caller));
+        if (!box->step) return;
+        start = omp_get_wtime();
+        box->status = run_lane(box->step, box->at, lane, caller);
+    }
+}
+
+static void post(call *caller, int lanes, shim_step *step, uintptr_t *at) {
+    for (int lane = 1; lane < lanes && lane < caller->size; lane++) {
+        caller->crew[lane].step = step, caller->crew[lane].at = at;
+        announce(&caller->crew[lane], BUSY);
+    }
+}
+
+static int run_lanes(shim_step *step, uintptr_t *at, call *caller) {
+    double start = omp_get_wtime();
+    post(caller, step->loop->lanes, step, at);
+    int status = run_lane(step, at, 0, caller);
+    double patience = patience_after(start, caller);
+    for (int lane = 1; lane < step->loop->lanes; lane++) {
+        if (lane < caller->size) await_change(&caller->crew[lane], BUSY, patience);
+        int own = lane < caller->size ? caller->crew[lane].status : run_lane(step, at, lane, caller);
+        if (own && (!status || own < status)) status = own; /* an error goes before a stop */
+    }
+    return status;
+}
+
+/* One thread runs the steps, and the others wait for their share of each loop. The team always has
+   one size, because libgomp ends the threads that a smaller one leaves out. */
+static int run_with_crew(shim_program *program, int first, uintptr_t *bases, call *caller) {
+    shim_crew crew = program->steps[first].crew;
+    mailbox boxes[crew.lanes];
+    int status = 0;
+    for (int lane = 0; lane < crew.lanes; lane++) boxes[lane].state = IDLE;
+    caller->crew = boxes, caller->is_shared = 1, caller->patience = crew.team > cpus ? 0 : 100e-6;
+#pragma omp parallel num_threads(crew.team)
+    {
+        int lane = omp_get_thread_num();
+        shim_change_mxcsr(0, caller->mode);
+        if (lane && lane < crew.lanes) serve(lane, caller);
+        if (!lane) {
+            caller->size = omp_get_num_threads();
+            status = run_steps(program, first, crew.until, bases, caller);
+            post(caller, crew.lanes, NULL, NULL);
+        }
+    }
+    caller->crew = NULL;
+    return status;
+}
+
+static int run_steps(shim_program *program, int first, int until, uintptr_t *bases, call *caller) {
+    for (int number = first; number < until; number++) {
         shim_step *s = &program->steps[number];
+        if (s->crew.until && !caller->crew) {
+            int status = run_with_crew(program, number, bases, caller);
+            if (status) return status;
+            number = s->crew.until - 1;
+            continue;
+        }
         uintptr_t at[s->count + 1];
         for (int i = 0; i < s->count; i++)
             at[i] = (s->operands[i].slot < 0 ? 0 : bases[s->operands[i].slot])
                     + s->operands[i].offset;
         int status = s->kernel ? execute(s->kernel, at, s->watch, caller)
-                : s->program ? run_steps(s->program, 0, at, caller)
+                : s->program ? run_steps(s->program, 0, s->program->count, at, caller)
                 : !s->loop ? SHIM_STOPPED
                 : s->loop->lanes == 1 ? run_lane(s, at, 0, caller)
                 : run_lanes(s, at, caller);
@@ -151,6 +221,7 @@ static void open_gate(void) { pthread_rwlock_init(&running, NULL); }
 static void close_gate(void) { pthread_rwlock_wrlock(&running); }
 
 void shim_start(void) {
+    cpus = omp_get_num_procs();
     open_gate();
     pthread_atfork(NULL, NULL, open_gate);
     Py_AtExit(close_gate);
@@ -161,9 +232,9 @@ int shim_run(shim_program *program, int first_step, uintptr_t *bases) {
     /* Other libraries share these settings. A team smaller than planned leaves work undone. */
     int threads = omp_get_max_threads(), dynamic = omp_get_dynamic();
     unsigned mxcsr = _mm_getcsr();
-    float_mode caller = {mxcsr & ~_MM_EXCEPT_MASK, 0};
+    call caller = {mxcsr & ~_MM_EXCEPT_MASK};
     if (dynamic) omp_set_dynamic(0);
-    int status = run_steps(program, first_step, bases, &caller);
+    int status = run_steps(program, first_step, program->count, bases, &caller);
     if (dynamic) omp_set_dynamic(1);
     omp_set_num_threads(threads);
     shim_change_mxcsr(0, mxcsr);

@@ -24,12 +24,16 @@ typedef struct { int indices, table; int64_t limit, stride; } shim_pick;
    which says whether that tile stopped, and the other tiles still run. */
 typedef struct {
     int64_t tiles, lane_bytes;
-    int lanes, team, marks;
+    int lanes, marks;
     shim_pick pick;
     int rank;
     shim_axis *axes; /* innermost first */
     shim_program **bodies;
 } shim_loop;
+
+/* The threads that stay together from a step to the one before `until`, if that is not 0. Those
+   beyond the `lanes` have nothing to do. */
+typedef struct { int until, team, lanes; } shim_crew;
 
 typedef struct {
     shim_kernel *kernel; /* at most one of these three is set; a step with none is Python's */
@@ -37,6 +41,7 @@ typedef struct {
     shim_program *program;
     int watch, count; /* the floating-point flags that stop the program; operands */
     shim_address *operands;
+    shim_crew crew;
 } shim_step;
 
 struct shim_program { int count; shim_step *steps; };

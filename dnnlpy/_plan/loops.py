@@ -63,7 +63,7 @@ def tiled(
         if counts[axis] > 1
     ]
     marks = any(plan.is_watched and plan.recovery for plan in bodies)
-    loop = Loop(walk, max(plan.arena_bytes for plan in bodies), lanes, b.threads, marks)
+    loop = Loop(walk, max(plan.arena_bytes for plan in bodies), lanes, marks)
     b.depends_on_threads |= lanes > 1
     b.add(LoopStep(bodies, loop, (b.borrow(lanes * loop.lane_bytes + tiles * marks), *views)))
 

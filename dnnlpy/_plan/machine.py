@@ -197,8 +197,8 @@ class Cost(NamedTuple):
 def product_cost(count: int, m: int, n: int, k: int, itemsize: int) -> Cost:
     """Of `count` products. Narrower dtypes are faster, and under 16 columns leave lanes idle."""
     flops = m * max(n, 16) * k * min(itemsize, 4) / 2
-    # Weights that meet a row or two come from a far cache, which takes twice as long.
-    nbytes = (m + n * (2 if m <= FEW_ROWS else 1)) * k * itemsize + m * n * 4
+    # Weights that meet few rows come from a far cache, which takes twice as long.
+    nbytes = (m + n * (2 if m <= 4 else 1)) * k * itemsize + m * n * 4
     return Cost(count * flops, count * nbytes, count, n * k * itemsize)
 
 

@@ -51,15 +51,14 @@ class Plan:
         sizes = [array.nbytes for array in constants] + [body.nbytes for body in bodies]
         self.nbytes: int = _STEP_BYTES * (len(steps) + 1) + sum(sizes)
 
-    def compile(self) -> None:
+    def compile(self, threads: int) -> None:
         """Generate the kernels and the program, which must precede `run`. Hold LOCK."""
         if self.program:
             return
         for body in self._bodies:
-            body.compile()
-        self.program = programs.Program(
-            [step.native() if step.is_native else programs.PYTHON_STEP for step in self._actions]
-        )
+            body.compile(threads)
+        steps = [s.native() if s.is_native else programs.PYTHON_STEP for s in self._actions]
+        self.program = programs.Program(steps, threads)
         if not self._resumes and self.arena_bytes <= programs.STACK_BYTES:
             self.stack_program = self.program.struct
 

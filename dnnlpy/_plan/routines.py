@@ -38,7 +38,7 @@ class Routine(Entry):
 
     def _build(self, threads: int) -> Plan:
         plan = make_plan(self._lower, threads, self._careful, recovers=True)
-        plan.compile()
+        plan.compile(threads)
         self._plans[threads] = plan
         if not plan.depends_on_threads:
             self._serial, self.stack_program = plan, plan.stack_program
@@ -76,7 +76,7 @@ def _run_timed(plan: Plan, arrays: Sequence[Array]) -> None:
     for step in plan.steps:
         alone = Plan([step], plan.arena_bytes, (), False, None)
         with LOCK:
-            alone.compile()
+            alone.compile(get_num_threads())
         start = time.perf_counter()
         is_done = alone.run(bases)
         seconds.append(time.perf_counter() - start)

@@ -36,7 +36,7 @@ class Store:
             raw = allocate(_nbytes(like) + 64)
             made = like.at(ABSOLUTE, address_of(raw))
             plan = make_plan(lambda b: fill(b, made, source), 1, careful=True, recovers=False)
-            plan.compile()
+            plan.compile(1)
             arena = allocate(plan.arena_bytes + 64)
             plan.run([address_of(arena)])
             self.forms[key, like, source] = raw

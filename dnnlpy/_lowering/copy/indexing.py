@@ -31,6 +31,6 @@ def copy_by_index(
     if body.is_native:
         walk = [Axis(indices.size, 0, [0, 0, rows.strides[axis], indices.strides[0]])]
         pick = Pick(3, 1, table.shape[axis], table.strides[axis])
-        loop = Loop(walk, body.arena_bytes, 1, 1, False, pick)
+        loop = Loop(walk, body.arena_bytes, 1, False, pick)
         b.add(LoopStep([body], loop, (b.borrow(body.arena_bytes), table, rows, indices)))
     return body.is_native
