@@ -2,46 +2,60 @@
 
 import math
 import string
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from .._core.arrays import Shape
 from .._ops import reduction
 from .._ops.elementwise import multiply
 from .._ops.matmul import matmul
 
 
-def einsum(subscripts: str, *operands: Any) -> Any:
-    """The result for one or two operands. NotImplemented for a diagonal, or for broadcasting."""
-    terms, result = _labels(subscripts, [x.ndim for x in operands])
-    sizes = {label: n for term, x in zip(terms, operands) for label, n in zip(term, x.shape)}
-    fits = len(terms) == len(operands) and all(
-        len(set(term)) == len(term) and tuple(map(sizes.get, term)) == x.shape
-        for term, x in zip(terms, operands)
+class _Factor(NamedTuple):
+    """How to bring an array's axes into a wanted order, and sum over those that are not wanted."""
+
+    summed: Shape
+    axes: Shape
+
+    @classmethod
+    def between(cls, term: Sequence[str], wanted: Sequence[str]) -> "_Factor":
+        kept = [label for label in term if label in wanted]
+        summed = tuple(axis for axis, label in enumerate(term) if label not in wanted)
+        return cls(summed, tuple(map(kept.index, wanted)))
+
+    def __call__(self, x: Any, *shape: int) -> Any:
+        x = reduction.sum(x, self.summed) if self.summed else x
+        x = x if list(self.axes) == sorted(self.axes) else x.transpose(self.axes)
+        return x.reshape(shape) if shape and shape != x.shape else x
+
+
+@lru_cache(256)
+def contraction(subscripts: str, *shapes: Shape) -> Callable[..., Any] | None:
+    """The function of one or two such operands. None for a diagonal, or for broadcasting."""
+    terms, result = _labels(subscripts, [*map(len, shapes)])
+    sizes = {label: n for term, shape in zip(terms, shapes) for label, n in zip(term, shape)}
+    fits = len(terms) == len(shapes) and all(
+        len(set(term)) == len(term) and tuple(map(sizes.get, term)) == shape
+        for term, shape in zip(terms, shapes)
     )
     if not fits or len(set(result)) != len(result) or not set(result) <= sizes.keys():
-        return NotImplemented
-
-    def arranged(x: Any, term: Sequence[str], *groups: Sequence[str]) -> Any:
-        """With the labels in the order of the groups, and any other label summed over."""
-        kept = [label for group in groups for label in group]
-        if summed := tuple(axis for axis, label in enumerate(term) if label not in kept):
-            x, term = reduction.sum(x, summed), [label for label in term if label in kept]
-        return x.transpose([term.index(label) for label in kept]) if kept else x
-
-    if len(operands) == 1:
-        return arranged(operands[0], terms[0], result)
-    (a, b), (first, second) = operands, terms
+        return None
+    if len(terms) == 1:
+        return _Factor.between(terms[0], result)
+    first, second = terms
     if set(first) == set(second):  # each "matrix" would be a single row or column
-        return arranged(multiply(a, arranged(b, second, first)), first, result)
+        right, last = _Factor.between(second, first), _Factor.between(first, result)
+        return lambda a, b: last(multiply(a, right(b)))
     batch = [label for label in result if label in first and label in second]
     rows, columns = ([c for c in result if c in term and c not in batch] for term in terms)
     inner = [label for label in first if label in second and label not in result]
-    outer = [sizes[label] for label in batch]
+    outer, labels = [sizes[label] for label in batch], [*batch, *rows, *columns]
     m, k, n = (math.prod(map(sizes.__getitem__, group)) for group in (rows, inner, columns))
-    left = arranged(a, first, batch, rows, inner).reshape(*outer, m, k)
-    right = arranged(b, second, batch, inner, columns).reshape(*outer, k, n)
-    labels = [*batch, *rows, *columns]
-    return arranged(matmul(left, right).reshape([sizes[c] for c in labels]), labels, result)
+    left = _Factor.between(first, [*batch, *rows, *inner])
+    right = _Factor.between(second, [*batch, *inner, *columns])
+    last, shape = _Factor.between(labels, result), tuple(sizes[label] for label in labels)
+    return lambda a, b: last(matmul(left(a, *outer, m, k), right(b, *outer, k, n)).reshape(shape))
 
 
 def _labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:

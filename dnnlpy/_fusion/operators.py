@@ -47,7 +47,7 @@ def _is_laid_out_as(first: Any, second: Any) -> bool:
 
 def _install_shortcut(name: str, ufunc: np.ufunc) -> None:
     """Record an operator on its usual operands, which are float32, in the fewest steps."""
-    general = getattr(Lazy, f"__{name}__")
+    general, general_reflected = (getattr(Lazy, f"__{r}{name}__") for r in ("", "r"))
     is_product = ufunc is np.matmul
     fewest_axes = 2 if is_product else 1
     op = PLAIN_PRODUCT if is_product else elementwise.BINARY_OPERATIONS[ufunc.__name__]
@@ -63,7 +63,14 @@ def _install_shortcut(name: str, ufunc: np.ufunc) -> None:
                 return self.record(op, (self, elementwise.scalar(other, F32, "")), None)
         return general(self, other)
 
+    def reflected(self: Lazy, other: Any) -> Any:
+        if type(other) is float and self.state.dtype is F32 and self.state.shape:
+            return self.record(op, (elementwise.scalar(other, F32, ""), self), None)
+        return general_reflected(self, other)
+
     setattr(Lazy, f"__{name}__", method)
+    if name in ("add", "sub", "mul"):
+        setattr(Lazy, f"__r{name}__", reflected)
 
 
 def _install_conversion(name: str) -> None:

@@ -9,13 +9,21 @@ import numpy as np
 from .._core.arrays import Array
 
 
-def held_only_by(arrays: list[Array]) -> list[Array | None]:
-    """For each array, the one that owns its memory, if nothing but this list keeps that alive."""
-    objects, references, chains = _chains(arrays)
-    objects[0] = object()  # to which only that table refers
+def held_only_by(arrays: list[Array]) -> dict[int, Array]:
+    """By index, the owner of an array's memory, where nothing but this list keeps that alive."""
+    unshared = _unshared(dict(zip(map(id, arrays), arrays)), Counter(map(id, arrays)))
+    indices = [index for index, key in enumerate(map(id, arrays)) if key in unshared]
+    objects, references, chains = _chains([arrays[index] for index in indices])
+    unshared = _unshared(objects, references)
+    shared = {chain[-1] for chain in chains if not unshared.issuperset(chain)}
+    return {i: objects[chain[-1]] for i, chain in zip(indices, chains) if chain[-1] not in shared}
+
+
+def _unshared(objects: dict[int, Any], references: Counter[int]) -> set[int]:
+    """The keys of the objects that have no references but these, and this table's."""
+    objects[0] = object()
     counts = {key: sys.getrefcount(objects[key]) - references[key] for key in objects}
-    shared = {chain[-1] for chain in chains if any(counts[key] > counts[0] for key in chain)}
-    return [None if chain[-1] in shared else objects[chain[-1]] for chain in chains]
+    return {key for key, count in counts.items() if count <= counts[0]}
 
 
 def _chains(arrays: list[Array]) -> tuple[dict[int, Any], Counter[int], list[list[int]]]:

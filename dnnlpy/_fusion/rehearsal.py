@@ -15,6 +15,7 @@ from .._lowering.aliasing import check_writable
 from .._ops.dispatch import users_line
 from .._ops.lookup import store_along
 from .._plan.buffers import can_change
+from .._plan.machine import SNAPSHOT_BYTES
 from .._plan.views import View
 from .containers import mapped
 from .fuse import call_wrapped
@@ -55,7 +56,7 @@ class Rehearsal(Trace):
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         super().__init__(evaluate, Lazy)
         self._refusal: InvalidArgumentsError | None = None
-        self._copies: dict[Root, tuple[Array, str]] = {}  # each with the place of its use
+        self._copies: dict[Root, tuple[Array | bytes, str]] = {}  # each with the place of its use
         self.arguments = 0
         self.written: set[int] = set()  # the arguments that a step writes to
         try:
@@ -70,7 +71,7 @@ class Rehearsal(Trace):
         owners = held_only_by(self.inputs)
         self._keep_changed_inputs(owners)
         # What the body has made, only the recording will keep alive.
-        self.own_bytes = sum({id(x): x.nbytes for x in owners if x is not None}.values())
+        self.own_bytes = sum({id(x): x.nbytes for x in owners.values()}.values())
 
     def _wrap_argument(self, value: Any) -> Any:
         array = value.compute() if type(value) is Lazy else value
@@ -81,20 +82,25 @@ class Rehearsal(Trace):
         return self.new_value(Layout.of(array), root, is_private=False)
 
     def guarded(self, array: Array, root: Root) -> Array:
-        self._copies[root] = np.array(array), users_line()
+        is_small = array.nbytes <= SNAPSHOT_BYTES
+        self._copies[root] = array.tobytes() if is_small else np.array(array), users_line()
         return array
 
-    def _keep_changed_inputs(self, owners: list[Array | None]) -> None:
+    def _keep_changed_inputs(self, owners: dict[int, Array]) -> None:
         """Use the copy of an input that the body has changed, if that was the body's own array."""
         for root, (copy, place) in self._copies.items():
-            if _have_equal_bits(self.inputs[~root], copy):
+            x = self.inputs[~root]
+            if _have_equal_bits(x, copy):
                 continue
-            if owners[~root] is None:
+            if ~root not in owners:
                 raise InvalidArgumentsError(
                     f"freeze: {place}: the body goes on to change an array that it gets here. "
                     "Later calls would not repeat that change. Use dn.fuse for this function"
                 )
-            self.inputs[~root] = Layout.of(self.inputs[~root]).view.in_new_memory(copy)
+            values = (
+                np.frombuffer(copy, x.dtype).reshape(x.shape) if isinstance(copy, bytes) else copy
+            )
+            self.inputs[~root] = Layout.of(x).view.in_new_memory(values)
 
     def close(self) -> None:
         """Let go of all arrays. The trace's values refer to it, so it would not die at once."""
@@ -206,6 +212,8 @@ def _stored_by_kernels(target: Lazy, index: Any, values: Any) -> bool:
     return stored
 
 
-def _have_equal_bits(first: Array, second: Array) -> bool:
+def _have_equal_bits(first: Array, second: Array | bytes) -> bool:
+    if isinstance(second, bytes):
+        return first.tobytes() == second
     bits = f"{'u' if first.itemsize in (1, 2, 4, 8) else 'V'}{first.itemsize}"
     return np.array_equal(first.view(bits), second.view(bits))

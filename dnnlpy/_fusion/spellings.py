@@ -17,7 +17,7 @@ from .._ops.dispatch import warn
 from .._ops.joining import concatenate
 from .._ops.matmul import Packed, matmul
 from .._ops.selection import where
-from .einsum import einsum
+from .einsum import contraction
 from .trace import ARRAY_TYPES, Recorded
 
 Spelling = Callable[..., Any]
@@ -124,8 +124,11 @@ def _vstack(arrays: Sequence[Any]) -> Any:
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     suits = type(subscripts) is str and len(operands) <= 2 and _in_float32(*operands)
-    result = einsum(subscripts, *operands) if suits else NotImplemented
-    return result.copy() if getattr(result, "shape", None) == () else result  # a scalar is no view
+    function = contraction(subscripts, *[x.shape for x in operands]) if suits else None
+    if function is None or not all(x.shape for x in operands):
+        return NotImplemented
+    result = function(*operands)
+    return result if result.shape else result.copy()  # a scalar is no view
 
 
 def _outer(a: Any, b: Any) -> Any:

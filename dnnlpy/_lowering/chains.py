@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from .._core.algorithms import Link
 from .._ffi.floats import DENORMAL, INVALID, OVERFLOW
 from .._plan.builder import Builder
-from .._plan.machine import SIMPLE, SMOOTH
+from .._plan.machine import SIMPLE, SLOW_TANH, SMOOTH
 from .._plan.views import View
 
 Chain = Sequence[tuple[Link, View | None]]
@@ -48,7 +48,9 @@ def flops_of(links: Iterable[Link]) -> float:
 
 
 def has_kernel(link: Link) -> bool:
-    return link.row.in_onednn and (link.row.precise or link.raw)
+    """Whether oneDNN's own kernel is to do the link."""
+    is_slow = link.name == "tanh" and SLOW_TANH
+    return link.row.in_onednn and ((link.row.precise and not is_slow) or link.raw)
 
 
 def can_be_post_op(link: Link) -> bool:

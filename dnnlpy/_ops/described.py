@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from .._core.algorithms import Link
 from .._core.arrays import Array
-from .._core.dtypes import U8, DType
-from .._lowering.copy.copying import copy, dense_copy
+from .._core.dtypes import DType
+from .._lowering.copy.copying import clear, copy, dense_copy
+from .._lowering.elementwise.in_blocks import in_blocks
 from .._plan.builder import Builder
 from .._plan.machine import Cost
 from .._plan.views import View
@@ -41,7 +40,9 @@ class Described(Operation):
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
         if self.clears and self.layouts[0]:
             buffer = self.made.view(dst.slot).at(dst.slot, dst.offset - self.layouts[0].offset)
-            copy(b, buffer, b.constant(np.zeros((), U8)))
+            clear(b, buffer)
+        if self.inner.as_epilogue(0) and in_blocks(b, self.inner.lower, dst, views):
+            return
         plain = [
             dense_copy(b, v, v.dtype) if v.blocked and not self.inner.takes_blocked(index) else v
             for index, v in enumerate(views)

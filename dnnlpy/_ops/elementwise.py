@@ -18,7 +18,7 @@ from .._core.errors import InvalidArgumentsError
 from .._core.naming import named
 from .._core.post_ops import PostOp
 from .._core.scalars import is_python_scalar, scalar_beside, within_range
-from .._ffi.floats import callers_flags_kept
+from .._ffi.floats import CallersFlagsKept
 from .._lowering.elementwise.lowering import elementwise
 from .._plan.buffers import sealed
 from .._plan.builder import Builder
@@ -156,7 +156,7 @@ def _binary(maker: Callable[[Any], PostOp]) -> Binary:
 
 
 def _scalar(value: Any, dtype: Any, algorithm: str) -> Array:
-    with callers_flags_kept(default_mode=True):
+    with CallersFlagsKept(default_mode=True):
         return sealed(scalar_beside(value, dtype, algorithm))
 
 

@@ -15,7 +15,7 @@ from .._core.algorithms import Link, with_operands
 from .._core.arrays import Array, Shape, broadcasts_to, check_dtype
 from .._core.dtypes import FLOATS, DType
 from .._core.errors import Error, InvalidArgumentsError, InvalidTypeError, OutOfMemoryError
-from .._ffi.floats import callers_flags_kept
+from .._ffi.floats import CallersFlagsKept
 from .._lowering.chains import flops_of
 from .._plan.builder import Builder
 from .._plan.machine import SIMPLE, Cost
@@ -136,7 +136,7 @@ class Operation:
     def attempt(self, function: Callable[..., Array], *arrays: Array) -> Array:
         """Call NumPy, and give its refusals as ours."""
         try:
-            with callers_flags_kept(), np.errstate(all="ignore"):
+            with CallersFlagsKept(), np.errstate(all="ignore"):
                 return np.asarray(function(*arrays))
         except Error:
             raise

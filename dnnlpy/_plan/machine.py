@@ -45,6 +45,7 @@ FUSED_TILE_BYTES = L2_BYTES * 3 // 4  # of the largest intermediate of a run of 
 # Elementwise work.
 SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
 LONG_ROW = 2048
+MANY_ROWS = 256  # starting this many takes longer than expanding an operand
 LARGEST_EXPANSION = 256 << 10  # of a broadcast operand
 SMALLEST_OUTER_PRODUCT = 64 << 10
 LONG_SOFTMAX_ROW = 256  # from here on, separate steps are a quarter faster than the kernel
@@ -64,6 +65,8 @@ def causal_bands(queries: int, keys: int) -> int:
     """Into how many bands to cut causal queries. Each skips more keys, and has its own kernels."""
     return 1 if 4 * queries < keys else max(min(queries // 96, 4), min(queries // 256, 8), 1)
 
+
+SLOW_TANH = not has_avx512()  # oneDNN's kernel then gathers its coefficients from memory
 
 # Copies.
 STREAM_BYTES = 16 << 20  # after streaming through L2, each further call starts with cache misses
@@ -97,7 +100,8 @@ DOTS_TILE = 16 << 10  # rows
 LONG_DOT = 2048
 PARTIAL_SUMS = 1 << 20  # the most elements to keep, of the parts of a long sum
 LOOP_NANOSECONDS = 2000  # the least work that repays a kernel call of its own
-TINY_MATRIX_NANOSECONDS = 28  # what a kernel takes for the smallest matrix of a batch
+# What a kernel takes for the smallest matrix of a batch, on the scale of the function below.
+TINY_MATRIX_NANOSECONDS = 28 if has_avx512() else 110
 NOMINAL_ROWS = 128  # oneDNN's layout for weights depends on M; this one's is fast for every M
 
 
@@ -114,6 +118,11 @@ def converted_part(rows: int) -> int:
 def halves_pay(m: int, n: int, k: int) -> bool:
     """Whether an 8-bit product without VNNI is faster on twice the rows than in float32."""
     return m <= 32 and n * k >= 1 << 16
+
+
+def rows_together(m: int, n: int, k: int) -> int:
+    """How many short rows to multiply as one, so that their results fill a vector."""
+    return (16 if has_avx512() else 8) if m >= 4096 and n <= 4 and k <= 8 else 1
 
 
 def dots_pay(m: int, n: int, k: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._ffi import programs
-from .._ffi.floats import callers_flags_kept
+from .._ffi.floats import CallersFlagsKept
 from .._ffi.kernels import Kernel
 from .steps import Note, Step
 
@@ -69,7 +69,7 @@ class Plan:
 
     def resume(self, status: int, bases: list[int]) -> bool:
         """As `run`, once the program has stopped with this status."""
-        with callers_flags_kept(), np.errstate(all="ignore"):
+        with CallersFlagsKept(), np.errstate(all="ignore"):
             while status:
                 index = programs.stopped_at(status)
                 if not (self._resumes and self._actions[index].finish(bases)):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from .._core.arrays import Array
-from .._ffi.floats import callers_flags_kept
+from .._ffi.floats import CallersFlagsKept
 from .._ffi.library import LOCK
 from .._ffi.programs import address_of, run_arrays
 from .._ffi.threads import get_num_threads
@@ -32,7 +32,7 @@ class Routine(Entry):
     def plan(self, threads: int) -> Plan:
         plan = self._serial or self._plans.get(threads)
         if plan is None:
-            with LOCK, callers_flags_kept(default_mode=True):
+            with LOCK, CallersFlagsKept(default_mode=True):
                 plan = self._plans.get(threads) or self._build(threads)
         return plan
 

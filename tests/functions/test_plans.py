@@ -255,3 +255,42 @@ def test_a_setting_that_keeps_changing_needs_no_new_plans(randn, name):
         with np.errstate(all="ignore"):
             assert_close(ours(x, value), theirs(x.astype(float), value), atol=1e-6)
     assert dn.cache_info().misses < 80
+
+
+@pytest.mark.parametrize("columns", [(), (3,)])
+@pytest.mark.parametrize("special", [0, np.nan, np.inf])
+def test_short_rows_are_multiplied_together_and_stay_apart(randn, columns, special):
+    x, w = randn(77, 131, 3), randn(3, *columns)
+    x[5, 7, 1] = special
+    assert_close(dn.matmul(x, w, bias=1.5), x.astype(float) @ w + 1.5)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_vectors_that_meet_one_matrix_are_one_product(randn, flipped):
+    a, b = randn(3, 20, 64), randn(500, 3, 64, 1)
+    a, b = (b.mT, a.mT) if flipped else (a, b)
+    bias = randn(*(a @ b).shape)
+    assert_close(dn.matmul(a, b, bias), a.astype(float) @ b + bias)
+    assert "3x500x" in dn.explain(dn.matmul, a, b) or "500x64" in dn.explain(dn.matmul, a, b)
+
+
+def test_tanh_keeps_small_results_and_reaches_one():
+    x = np.geomspace(1e-30, 50, 100_000).astype(F32)
+    x = np.concatenate([x, -x, F32([0, np.inf, -3e38])])
+    np.testing.assert_allclose(dn.tanh(x), np.tanh(x.astype(float)), rtol=6e-7)
+    assert (np.abs(dn.tanh(x[np.abs(x) > 9.1])) == 1).all()
+
+
+@pytest.mark.parametrize("channels", [16, 13])
+def test_a_blocked_operand_of_elementwise_work_stays_blocked(randn, channels):
+    x, gain = randn(2, channels, 9, 9), randn(1, channels, 1, 1)
+    blocked = dn.MemoryDesc(x.shape, tag="nChw8c")
+    scaling = dn.Attr(post_ops=[dn.post.multiply(dn.MemoryDesc(gain.shape))])
+    sigmoid, memory = (
+        dn.Eltwise("logistic", blocked, attr=scaling),
+        dn.Memory.from_numpy(x).reorder(blocked),
+    )
+    result = sigmoid(memory, post_args=[gain])
+    assert_close(result.numpy(), gain / (1 + np.exp(-x.astype(float))))
+    assert np.count_nonzero(result.raw.view(F32)) == x.size
+    assert " blocked" not in dn.explain(sigmoid, memory, post_args=[gain]).split("plan:")[1]

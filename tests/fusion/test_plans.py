@@ -19,11 +19,16 @@ def primitives(text):
     return re.findall(r"^ +(\w+).* -> ", text, re.MULTILINE)
 
 
+def extra_for_tanh(text):
+    """Without AVX-512, tanh is three kernels of its own."""
+    return 3 * text.count("tanh from other kernels")
+
+
 def assert_only_matmuls(text, count):
     found = primitives(text)
     assert found.count("matmul") + found.count("convolution") == count, text
     # oneDNN's older gemm, the only kernel on some CPUs, is followed by one pass for its post-ops.
-    assert len(found) <= count + text.count(" on gemm:"), text
+    assert len(found) <= count + text.count(" on gemm:") + extra_for_tanh(text), text
 
 
 def working_memory(text):
@@ -59,7 +64,7 @@ def test_what_follows_a_matmul_becomes_post_ops(randn, name):
 
 def test_an_elementwise_chain_is_one_pass(randn):
     text = explain(lambda x, y: np.tanh(dn.relu(x * y + 1) * 0.5), randn(64, 64), randn(64, 64))
-    assert len(primitives(text)) == 1, text
+    assert len(primitives(text)) == 1 + extra_for_tanh(text), text
 
 
 @pytest.mark.parametrize(

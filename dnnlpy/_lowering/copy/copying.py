@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
 from ..._core.arrays import Array
 from ..._core.dtypes import BF16, BYTES, F16, F32, FLOATS, INTEGERS, S32, U8, DType, label
 from ..._core.errors import UnimplementedError
@@ -43,6 +45,19 @@ def copy(b: Builder, dst: View, src: View) -> None:
     nbytes = dst.size * max(dst.dtype.itemsize, src.dtype.itemsize)
     lanes = b.lanes_for(Cost(nbytes=nbytes * (1 if dst.is_dense and src.is_dense else 2)))
     tiled(b, dst.shape, copy_chunk(dst, src, lanes), [dst, src], _copy_tile, lanes)
+
+
+def clear(b: Builder, dst: View) -> None:
+    """Fill with zeros, from a row of them: a kernel would repeat a single value one at a time."""
+    (dst,) = simplify([dst])
+    row = min(dst.shape[-1] if dst.ndim else 1, machine.LONG_ROW)
+    zeros = b.constant(np.zeros(row, dst.dtype))
+    if dst.ndim != 1 or not dst.size:
+        copy(b, dst, zeros if dst.shape[-1:] == (row,) else b.constant(np.zeros((), dst.dtype)))
+        return
+    count, tail = divmod(dst.size, row)
+    copy(b, dst.narrow(0, 0, count * row).regroup((count, row)), zeros)
+    copy(b, dst.narrow(0, count * row, tail), zeros.narrow(0, 0, tail))
 
 
 def _halves(b: Builder, dst: View, src: View) -> None:

@@ -99,6 +99,8 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
     # Where the first input broadcasts too, it becomes one whole tile that serves them all.
     spread = _repeats(src) > 1
     length = min(max(dst.size // 32, LONG_ROW), LARGEST_EXPANSION // 2) if spread else LONG_ROW
+    if dst.ndim > 1 and dst.shape[-1] * machine.MANY_ROWS <= dst.size < 8 * LONG_ROW:
+        length = dst.size // 8
     if dst.ndim < 2 or dst.size < 8 * length or not (spread or dst.shape[-1] < SHORT_ROW):
         return False
     axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= length)
