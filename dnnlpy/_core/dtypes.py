@@ -1,5 +1,6 @@
 """oneDNN's data types as NumPy dtypes."""
 
+from functools import lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -65,6 +66,7 @@ def is_number(dtype: DType) -> bool:
     return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
 
 
+@lru_cache(256)
 def float_result(*dtypes: DType) -> DType | None:
     """The one of oneDNN's floats in which these operands meet, if there is one."""
     floats = [native(dtype) for dtype in dtypes if native(dtype) in FLOATS]

@@ -28,6 +28,7 @@ class Step(NamedTuple):
     fields: tuple[Any, ...]
     owners: Any  # whatever the fields point to
     lanes: int = 1  # the most that any of its loops has
+    loops: int = 0  # how many loops with several it runs: 0, 1, or 2 for more
     is_alone: bool = False  # whether it has a kernel that shares itself out, or needs Python
 
 
@@ -62,15 +63,14 @@ class Loop(NamedTuple):
         return math.prod(axis.tiles for axis in self.axes)
 
 
-PYTHON_STEP = Step(
-    (ffi.NULL, ffi.NULL, ffi.NULL, 0, 0, ffi.NULL), None, 1, True
-)  # it stops the program
+# It stops the program.
+PYTHON_STEP = Step((ffi.NULL, ffi.NULL, ffi.NULL, 0, 0, ffi.NULL), None, is_alone=True)
 
 
 def kernel_step(kernel: Kernel, watch: int, operands: Sequence[Address]) -> Step:
     addresses = ffi.new("shim_address[]", operands)
     fields = kernel.compile(), ffi.NULL, ffi.NULL, watch, len(operands), addresses
-    return Step(fields, kernel, 1, kernel.spec.threads > 1)
+    return Step(fields, kernel, is_alone=kernel.spec.threads > 1)
 
 
 def loop_step(bodies: Sequence["Program"], loop: Loop, operands: Sequence[Address]) -> Step:
@@ -81,13 +81,14 @@ def loop_step(bodies: Sequence["Program"], loop: Loop, operands: Sequence[Addres
     addresses = ffi.new("shim_address[]", operands)
     fields = ffi.NULL, struct, ffi.NULL, 0, len(operands), addresses
     lanes = max(loop.lanes, *(body.lanes for body in bodies))
-    return Step(fields, (axes, tables, bodies), lanes, any(body.is_alone for body in bodies))
+    loops = 1 if loop.lanes > 1 else 2 * (lanes > 1)
+    return Step(fields, (axes, tables, bodies), lanes, loops, any(body.is_alone for body in bodies))
 
 
 def program_step(program: "Program", operands: Sequence[Address]) -> Step:
     addresses = ffi.new("shim_address[]", operands)
     fields = ffi.NULL, ffi.NULL, program.struct, 0, len(operands), addresses
-    return Step(fields, program, program.lanes, program.is_alone)
+    return Step(fields, program, program.lanes, program.loops, program.is_alone)
 
 
 class Program:
@@ -95,14 +96,16 @@ class Program:
         """The threads of the `team` stay together from one loop to the next, where they can."""
         self._steps = steps
         self.lanes = max((step.lanes for step in steps), default=1)
+        self.loops = min(sum(step.loops for step in steps), 2)
         self.is_alone = any(step.is_alone for step in steps)
-        fields, until, lanes = [], 0, 1
+        fields, until, lanes, loops = [], 0, 1, 0
         for number, step in reversed(list(enumerate(steps))):
             if step.is_alone:
-                until, lanes = 0, 1
+                until, lanes, loops = 0, 1, 0
             elif step.lanes > 1:
                 until, lanes = until or number + 1, max(lanes, step.lanes)
-            fields.append((*step.fields, (until * (step.lanes > 1), team, lanes)))
+                loops += step.loops
+            fields.append((*step.fields, (until * (step.lanes > 1), team, lanes, loops)))
         self._array = ffi.new("shim_step[]", fields[::-1])
         self.struct = ffi.new("shim_program *", [len(steps), self._array])
 

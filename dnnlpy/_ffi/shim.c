@@ -18,7 +18,7 @@ typedef struct {
     int is_shared;     /* whether the team has been given that */
     int size;          /* of the crew, while there is one */
     mailbox *crew;
-    double patience;   /* how long a thread that waits stays awake, in seconds */
+    double patience;   /* the seconds for which its threads stay awake between two loops */
 } call;
 
 static int cpus; /* at the start. With more threads than this, one that waits must sleep at once. */
@@ -136,7 +136,7 @@ static void announce(mailbox *box, int state) {
 /* A thread that sleeps is slow to wake. So it is late next time, and then the other one sleeps.
    To break that cycle, it stays awake for at least half as long as it has worked. */
 static double patience_after(double start, call *caller) {
-    return caller->patience ? caller->patience + (omp_get_wtime() - start) / 2 : 0;
+    return caller->size > cpus ? 0 : caller->patience + (omp_get_wtime() - start) / 2;
 }
 
 static void serve(int lane, call *caller) {
@@ -176,14 +176,15 @@ static int run_with_crew(shim_program *program, int first, uintptr_t *bases, cal
     mailbox boxes[crew.lanes];
     int status = 0;
     for (int lane = 0; lane < crew.lanes; lane++) boxes[lane].state = IDLE;
-    caller->crew = boxes, caller->is_shared = 1, caller->patience = crew.team > cpus ? 0 : 100e-6;
+    caller->crew = boxes, caller->is_shared = 1, caller->size = crew.team;
+    caller->patience = crew.loops > 1 ? 100e-6 : 5e-6;
 #pragma omp parallel num_threads(crew.team)
     {
         int lane = omp_get_thread_num();
         shim_change_mxcsr(0, caller->mode);
         if (lane && lane < crew.lanes) serve(lane, caller);
         if (!lane) {
-            caller->size = omp_get_num_threads();
+            __atomic_store_n(&caller->size, omp_get_num_threads(), __ATOMIC_RELAXED);
             status = run_steps(program, first, crew.until, bases, caller);
             post(caller, crew.lanes, NULL, NULL);
         }

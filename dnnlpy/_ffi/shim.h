@@ -33,7 +33,7 @@ typedef struct {
 
 /* The threads that stay together from a step to the one before `until`, if that is not 0. Those
    beyond the `lanes` have nothing to do. */
-typedef struct { int until, team, lanes; } shim_crew;
+typedef struct { int until, team, lanes, loops; } shim_crew;
 
 typedef struct {
     shim_kernel *kernel; /* at most one of these three is set; a step with none is Python's */

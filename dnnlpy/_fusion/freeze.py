@@ -56,7 +56,7 @@ def _call_frozen(this: functools.partial[Any], args: Any, kwargs: Any) -> Any:
                 return call_wrapped(value.trace.wrap, this, args, kwargs)
             value = value.compute()
         if type(value) in ARRAY_TYPES:
-            arrays.append(x := np.asarray(value))
+            arrays.append(x := value if type(value) is np.ndarray else np.asarray(value))
             parts.append((x.shape, x.strides, x.dtype, x.flags.aligned))
         else:
             parts.append(_key_of(value, objects))
@@ -104,6 +104,12 @@ class _Recording(GraphRoutine):
         super().__init__(Graph(tuple(trace.nodes), roots), trace.inputs)
         self._places = {root: index for index, root in enumerate(roots)}
         self._written = trace.written
+        self._is_one_array = (
+            type(trace.result) is Lazy
+            and trace.result.owner is None
+            and bool(roots)
+            and not trace.result.is_scalar
+        )
         _check_is_plain(self._result)
         self._held = held = types.SimpleNamespace(constants=trace.inputs[trace.arguments :])
         self.grow(trace.own_bytes)
@@ -125,6 +131,8 @@ class _Recording(GraphRoutine):
                     "freeze: the body writes to an argument that is read-only"
                 )
         outputs = self.evaluate(arrays + self._held.constants)
+        if self._is_one_array:
+            return outputs[0]
 
         def value(output: _Output) -> Any:
             if output.root < 0:

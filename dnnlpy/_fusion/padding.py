@@ -15,7 +15,7 @@ from .._ops.operation import Operation
 from .._plan import machine
 from .._plan.cache import memoized
 from .._plan.views import View
-from .graph import Graph, Layout, Root, Signature, layout_of
+from .graph import Graph, Layout, Root, Signature, layout, layout_of
 from .tiling import can_be_cut, is_outermost
 
 
@@ -91,8 +91,9 @@ def _longer(
 
 
 def _with_rows(view: View, axis: int | None, size: int) -> Layout:
-    shape = [size if a == axis else n for a, n in enumerate(view.shape)]
-    return layout_of(view.laid_out(shape, [s * (n > 1) for n, s in zip(shape, view.strides)]))
+    shape = (*view.shape[:axis], size, *view.shape[axis + 1 :]) if axis is not None else view.shape
+    strides = tuple([stride * (n > 1) for n, stride in zip(shape, view.strides)])
+    return layout(shape, strides, view.dtype, view.aligned, view.offset)
 
 
 @memoized

@@ -19,7 +19,7 @@ from .._plan.sharing import chunk_for
 from .._plan.views import View
 from .chains import ADD, MUL, RAW_EXP, SUB, Chain
 from .copy.casting import assign
-from .copy.copying import copy, dense_copy
+from .copy.copying import clear, copy, dense_copy
 from .elementwise.lowering import elementwise
 from .elementwise.selecting import signed_infinity
 from .matmul.kernel import is_fast
@@ -50,7 +50,7 @@ def attention(
     *batch, queries, _ = dst.shape
     keys = k.shape[-2]
     if dst.size == 0 or keys == 0:
-        copy(b, dst, b.constant(np.zeros((), dst.dtype)))
+        clear(b, dst)
         return
     heads = (*batch[:-1], math.prod(batch[-1:]) // group)
 
@@ -69,7 +69,7 @@ def attention(
         band(rows, k, v, masks, None)
         return
     blind = max(queries - keys, 0)  # the queries that come before every key
-    copy(b, rows[0].narrow(-2, 0, blind), b.constant(np.zeros((), dst.dtype)))
+    clear(b, rows[0].narrow(-2, 0, blind))
     # Each of a few bands of queries leaves out the keys after its last one.
     count = machine.causal_bands(queries - blind, keys)
     size = round_up(ceil_div(queries - blind, count), 16)

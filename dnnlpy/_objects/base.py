@@ -160,10 +160,18 @@ class Primitive(Signature):
             self._raws[names] = Raw(self._name, names, self._exact_spec(), self._descs, inner)
         return self._raws[names]
 
+    _on_arrays: Operation | None = None  # once known, what a call on plain arrays alone runs
+
     def _call(self, given: dict[str, Any], post_args: Sequence[Any], out: Any) -> Any:
         given = {name: value for name, value in given.items() if value is not None}
         if self._attr.post_ops or type(post_args) is not tuple or post_args:
             given |= self._post_operands(post_args, out)
+        if out is None and self._on_arrays and not LISTENERS and given.keys() == self._wanted:
+            for name, x in given.items():
+                if type(x) is not np.ndarray or (x.shape, x.dtype) != self._plain.get(name):
+                    break
+            else:
+                return apply(self._on_arrays, [given[name] for name in self._on_arrays.operands])
         if given.keys() != self._wanted:
             self._check_names(given)
         wraps = type(next(iter(given.values()))) is Memory
@@ -193,6 +201,13 @@ class Primitive(Signature):
             )
             return out
         op = described(op, desc, wraps, None, *layouts)
+        if (
+            op.inner is self._op
+            and not any(op.layouts)
+            and self._is_static
+            and not self._parameters
+        ):
+            self._on_arrays = op
         return Memory._of_result(desc, apply(op, arrays)) if op.layouts[0] else apply(op, arrays)
 
     def _operand(self, name: str, value: Any) -> Operand:

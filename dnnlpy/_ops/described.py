@@ -8,6 +8,7 @@ from .._core.arrays import Array
 from .._core.dtypes import DType
 from .._lowering.copy.copying import clear, copy, dense_copy
 from .._lowering.elementwise.in_blocks import in_blocks
+from .._plan.blocked import is_whole
 from .._plan.builder import Builder
 from .._plan.machine import Cost
 from .._plan.views import View
@@ -38,11 +39,12 @@ class Described(Operation):
         return dst, views
 
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
+        has_no_gaps = not self.clears or (dst.blocked and is_whole(dst.blocked))
+        if self.inner.as_epilogue(0) and has_no_gaps and in_blocks(b, self.inner.lower, dst, views):
+            return
         if self.clears and self.layouts[0]:
             buffer = self.made.view(dst.slot).at(dst.slot, dst.offset - self.layouts[0].offset)
             clear(b, buffer)
-        if self.inner.as_epilogue(0) and in_blocks(b, self.inner.lower, dst, views):
-            return
         plain = [
             dense_copy(b, v, v.dtype) if v.blocked and not self.inner.takes_blocked(index) else v
             for index, v in enumerate(views)

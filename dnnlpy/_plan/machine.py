@@ -167,14 +167,16 @@ def folding_pays(filters: tuple[int, ...], stride: int, span: int, results: int)
 
 
 # Row counts and settings that keep changing.
-SHAPES_BEFORE_PADDING = 3  # of one sequence of operations
+SHAPES_BEFORE_PADDING = 2  # of one sequence of operations
 OWN_SETTINGS = 16  # the values of a function's setting that get a kernel each
 PADDED_CALLS = 100  # with one shape; after these, its own plan repays
 
 
 def padded_rows(rows: int) -> int:
     """The row count whose plan stands in for this one's, or 0 if padding would not pay."""
-    return round_up(rows, max(8, 1 << max(rows.bit_length() - 3, 0))) if 3 < rows <= 1024 else 0
+    return (
+        round_up(rows, max(8, 1 << max((rows - 1).bit_length() - 3, 0))) if 3 < rows <= 1024 else 0
+    )
 
 
 # Memory.

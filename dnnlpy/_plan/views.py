@@ -66,6 +66,8 @@ class View(NamedTuple):
     def is_dense(self) -> bool:
         """Row-major, without gaps, and aligned."""
         wanted = dense_strides(self.shape, self.dtype.itemsize)
+        if wanted == self.strides:
+            return self.aligned
         gapless = all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted))
         return gapless and self.aligned
 
@@ -89,10 +91,9 @@ class View(NamedTuple):
     def desc(self) -> Desc:
         if self.blocked is not None:
             return self.blocked
-        strides = tuple(stride // self.dtype.itemsize for stride in self.strides)
-        return with_strides(
-            self.shape or (1,), self.dtype, tame_strides(self.shape, strides) or (1,)
-        )
+        strides = tuple([stride // self.dtype.itemsize for stride in self.strides])
+        tamed = tame_strides(self.shape, strides) if 1 in self.shape else strides
+        return with_strides(self.shape or (1,), self.dtype, tamed or (1,))
 
     def aliases(self, other: "View") -> bool:
         """Whether the two are one operand. No other overlap reaches a lowering."""
@@ -105,9 +106,8 @@ class View(NamedTuple):
         return View(slot, offset, self.shape, self.strides, self.dtype, self.blocked, self.aligned)
 
     def laid_out(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
-        return View(
-            self.slot, self.offset, tuple(shape), tuple(strides), self.dtype, None, self.aligned
-        )
+        slot, offset, _, _, dtype, _, aligned = self
+        return tuple.__new__(View, (slot, offset, (*shape,), (*strides,), dtype, None, aligned))
 
     def broadcast_to(self, shape: Shape) -> "View":
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
@@ -120,6 +120,8 @@ class View(NamedTuple):
 
     def unbroadcast(self) -> "View":
         """With size 1 on each axis that only repeats."""
+        if 0 not in self.strides and not self.blocked:
+            return self
         sizes = [size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides)]
         return self.laid_out(sizes, self.strides)
 
@@ -220,6 +222,9 @@ def simplify(views: Sequence[View]) -> list[View]:
 
 def broadcast_shapes(*shapes: Shape) -> Shape | None:
     """NumPy's rule, for any rank and size. None if the shapes do not fit."""
-    ndim = max(map(len, shapes))
+    longest = max(shapes, key=len)
+    if all(shape == longest[len(longest) - len(shape) :] for shape in shapes):
+        return longest
+    ndim = len(longest)
     sizes = [set(axis) - {1} for axis in zip(*((1,) * (ndim - len(s)) + s for s in shapes))]
     return None if any(len(s) > 1 for s in sizes) else tuple(max(s, default=1) for s in sizes)

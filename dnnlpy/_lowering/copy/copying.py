@@ -49,10 +49,12 @@ def copy(b: Builder, dst: View, src: View) -> None:
 
 def clear(b: Builder, dst: View) -> None:
     """Fill with zeros, from a row of them: a kernel would repeat a single value one at a time."""
+    if not dst.size:
+        return
     (dst,) = simplify([dst])
     row = min(dst.shape[-1] if dst.ndim else 1, machine.LONG_ROW)
     zeros = b.constant(np.zeros(row, dst.dtype))
-    if dst.ndim != 1 or not dst.size:
+    if dst.ndim != 1:
         copy(b, dst, zeros if dst.shape[-1:] == (row,) else b.constant(np.zeros((), dst.dtype)))
         return
     count, tail = divmod(dst.size, row)

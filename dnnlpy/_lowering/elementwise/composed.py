@@ -20,6 +20,15 @@ def _unary(*links: Link) -> Chain:
     return [(link, None) for link in links]
 
 
+# The kernel alone gives 0 for a result that should be denormal.
+_EXP = _unary(Link("linear", 0.5), RAW_EXP, Link("square"))
+
+
+def with_exp_inline(chain: Chain) -> Chain:
+    """The chain with post-ops for each exp, which then needs no kernel of its own."""
+    return [part for step in chain for part in (_EXP if step[0] == Link("exp") else [step])]
+
+
 def _polynomial(x: View, coefficients: Sequence[float]) -> Chain:
     """The chain from x to its polynomial, whose coefficients start with the constant."""
     last, before, *others = reversed(coefficients)
@@ -42,8 +51,8 @@ def compose(b: Builder, dst: View, x: View, link: Link, lower: Lower) -> None:
         _tanh(b, dst, x, lower)
         return
     b.note(f"{link.name} from other kernels, because oneDNN's own loses small results")
-    if link.name == "exp":  # the kernel gives 0 for a result that should be denormal
-        lower(b, dst, x, _unary(Link("linear", 0.5), RAW_EXP, Link("square")))
+    if link.name == "exp":
+        lower(b, dst, x, _EXP)
         return
     # The soft_relu kernel is off by 1e-6 where the result is 1e-16. With t = exp(-|alpha x|),
     # the result is a relu plus log(1 + t) / alpha, and log(1 + t) = 2 atanh(s) for s = t / (2 + t).

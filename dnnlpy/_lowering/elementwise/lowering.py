@@ -23,7 +23,7 @@ from ..chains import (
 )
 from ..copy.copying import conversion_flops, copy, is_read_by_numpy
 from .broadcasting import as_outer_product, fullest_first, with_longer_rows
-from .composed import COMPOSED
+from .composed import COMPOSED, with_exp_inline
 from .tiles import form_of, is_short_column, lower_tile
 
 
@@ -37,6 +37,7 @@ def elementwise(b: Builder, dst: View, src: View, chain: Chain) -> None:
     dst, src, *operands = simplify([dst, src, *operands_of(chain)])
     chain = rebind(chain, operands)
     if dst.dtype != S32:
+        chain = chain if b.careful else with_exp_inline(chain)
         src, chain = fullest_first(src, chain)
         if as_outer_product(b, dst, src, chain) or with_longer_rows(b, dst, src, chain, _in_tiles):
             return

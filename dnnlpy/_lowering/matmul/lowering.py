@@ -10,6 +10,7 @@ from ..._plan.builder import Builder
 from ..._plan.views import View
 from ..chains import MUL, RESCALE, map_operands
 from ..copy.copying import dense_copy
+from ..elementwise.composed import with_exp_inline
 from ..elementwise.lowering import elementwise
 from . import batches, converting, vectors
 from .halving import in_narrow_halves
@@ -39,7 +40,8 @@ def matmul(b: Builder, p: Product) -> None:
         p = with_plain_weights(b, p)
     p = p.broadcast() if b.careful else _with_scales_last(p.broadcast())
     if p.dst.dtype != S32:
-        p = p._replace(after=map_operands(p.after, partial(_fusable_if_small, b, p)))
+        after = p.after if b.careful else with_exp_inline(p.after)
+        p = p._replace(after=map_operands(after, partial(_fusable_if_small, b, p)))
     if in_narrow_halves(b, p, matmul):
         return
     in_bytes = operand_dtypes(p)[0] in BYTES

@@ -12,7 +12,7 @@ from ..._plan.machine import optional
 from ..._plan.sharing import fewest_rows
 from ..._plan.views import View
 from ..chains import ADD
-from ..copy.copying import copy, dense_copy
+from ..copy.copying import clear, dense_copy
 from ..elementwise.lowering import elementwise
 from ..epilogue import can_hold_partial
 from ..reduce.reducing import reduce_rows
@@ -64,7 +64,7 @@ def in_two_steps(b: Builder, p: Product, count: int, lower: Lower) -> None:
 def split_k(b: Builder, p: Product, length: int, lower: Lower) -> None:
     """Add up the products of parts of K."""
     total = b.temp(p.dst.shape, p.partial_dtype)
-    copy(b, total, b.constant(np.zeros((), total.dtype)))
+    clear(b, total)
 
     def add_part(b: Builder, p: Product) -> None:
         part = b.temp(p.dst.shape, total.dtype)
@@ -85,11 +85,12 @@ def split_long_sums(b: Builder, p: Product, lower: Lower) -> bool:
     k = p.sizes[2]
     if k <= LONGEST_FLOAT_SUM or operand_dtypes(p)[0] in BYTES:
         return False
-    length = round_up(ceil_div(k, ceil_div(k, LONGEST_FLOAT_SUM)), 16)
-    count, tail = divmod(k, length)
+    count = ceil_div(k, LONGEST_FLOAT_SUM)
     if count * p.dst.size > machine.PARTIAL_SUMS:
-        split_k(b, p, length, lower)
+        split_k(b, p, round_up(ceil_div(k, count), 16), lower)
         return True
+    length = k // round_up(count, min(b.lanes_for(p.cost), count))
+    count, tail = divmod(k, length)
     # The parts are one more batch axis, which threads can share.
     p, (*batch, m, n) = with_plain_weights(b, p), p.dst.shape
     sums = b.temp((*batch, count + (tail > 0), m, n))
