@@ -78,7 +78,7 @@ from ._ops.reduction import argmax, argmin, max, mean, min, std, sum, var
 from ._ops.selection import where
 from ._plan.cache import cache_clear, cache_info, set_cache_limit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "RUNTIME_DIM",

@@ -1,4 +1,4 @@
-"""A matmul, a bias and a gelu in one kernel: its name, its error and its speed."""
+"""A matmul, a bias and a gelu in one call: its kernels, its error and its speed."""
 
 import timeit
 

@@ -23,11 +23,11 @@ w1 = w1 * 2
 dn.testing.assert_close(fused(x[:5]), mlp(x[:5]))
 
 
-@dn.fuse
+@dn.freeze  # faster: the body runs once for each shape, and later calls replay it
 def centred(x):
     y = np.tanh(x * 0.5 + 1)
-    return y - y.mean()  # what only NumPy has runs in NumPy, and explain says so
+    return y - np.median(y)  # what only NumPy has runs in NumPy, and explain says so
 
 
 print(dn.explain(centred, x))
-assert abs(centred(x).mean()) < 1e-5
+assert abs(np.median(centred(x))) < 1e-5
