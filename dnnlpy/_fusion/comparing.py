@@ -15,6 +15,7 @@ from .._plan.buffers import allocator
 from .._plan.routines import Routine
 from .._plan.views import View
 from ..testing import assert_close
+from .containers import mapped
 from .fuse import run_traced
 from .fusing import Step, fuse_steps, plain_steps
 from .graph import Graph, Layout, Root
@@ -56,6 +57,7 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
     """Run a function's recorded graph on oneDNN and on the reference. The body runs twice.
 
     Each fused step is checked on the inputs that it really had, so that rounding does not add up.
+    Both runs start from the same contents of the array arguments.
     """
     checks: list[StepCheck] = []
 
@@ -82,7 +84,13 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
 
         return run_traced(Trace(evaluate, Lazy), function, args, kwargs)
 
-    return Comparison(run(fuse_steps, checked), run(plain_steps, by_reference), checks)
+    arrays = [x for x in (*args, *kwargs.values()) if isinstance(x, np.ndarray)]
+    saved = [(x, x.copy()) for x in arrays if x.flags.writeable]
+    expected = run(plain_steps, by_reference)
+    expected = mapped(expected, np.ndarray, lambda x: x.copy("K"))  # it may be an argument
+    for x, contents in saved:
+        x[...] = contents
+    return Comparison(run(fuse_steps, checked), expected, checks)
 
 
 def _elements(step: Step, dst: Array, operands: list[Array]) -> list[Array]:

@@ -33,6 +33,8 @@ class _Factor(NamedTuple):
 @lru_cache(256)
 def contraction(subscripts: str, *shapes: Shape) -> Callable[..., Any] | None:
     """The function of one or two such operands. None for a diagonal, or for broadcasting."""
+    if not set(subscripts.replace("...", "").replace("->", "")) <= {*string.ascii_letters, *", "}:
+        return None
     terms, result = _labels(subscripts, [*map(len, shapes)])
     sizes = {label: n for term, shape in zip(terms, shapes) for label, n in zip(term, shape)}
     fits = len(terms) == len(shapes) and all(

@@ -74,7 +74,8 @@ def _key_of(value: Any, objects: list[Any]) -> Any:
     if value is None or isinstance(value, int | str | bytes | np.dtype):
         return kind, value
     if isinstance(value, float | complex | np.generic):
-        return kind, np.asarray(value).tobytes()  # which tells 0.0 from -0.0
+        array = np.asarray(value)
+        return kind, array.dtype, array.tobytes()  # which tells 0.0 from -0.0
     if kind is slice:
         value = (value.start, value.stop, value.step)
     elif kind is types.MethodType:
@@ -113,6 +114,7 @@ class _Recording(GraphRoutine):
         _check_is_plain(self._result)
         self._held = held = types.SimpleNamespace(constants=trace.inputs[trace.arguments :])
         self.grow(trace.own_bytes)
+        values.clear()
         trace.close()
         # Once an object is dead, another can have its id. A Python callback could swallow Ctrl-C.
         forget = functools.partial(setattr, held, "constants")
@@ -163,5 +165,5 @@ def _check_is_plain(result: Any) -> None:
     if isinstance(result, tuple) or type(result) in (list, dict):
         for item in result.values() if type(result) is dict else result:
             _check_is_plain(item)
-    elif not isinstance(result, _Output | int | float | str | np.generic | None):
+    elif not isinstance(result, _Output | int | float | str | np.generic | np.dtype | None):
         raise InvalidArgumentsError(_BAD_RESULT)

@@ -67,12 +67,19 @@ class Lazy(Recorded):
     def by_numpy(self, name: str, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Leave a function or method to NumPy, as the kind of step that it is."""
         if function in WRITERS:
-            return self.trace.write(name, function, args, options, args[:1])
-        if has_fixed_shape(name, args, options):
-            return self.trace.compute(name, function, args, options)
-        return self.trace.by_numpy(name, function, *args, **options)
+            named = [options[key] for key in ("dst", "a", "arr") if key in options]
+            return self.trace.write(name, function, args, options, args[:1] or named)
+        if self.is_scalar and function is getattr(ndarray, name, None):
+            function = getattr(self.dtype.type, name, function)
+        if not has_fixed_shape(name, args, options):
+            return self.trace.by_numpy(name, function, *args, **options)
+        if options.get("out") is not None:
+            return self.trace.write(name, function, args, options, [options["out"]])
+        return self.trace.compute(name, function, args, options)
 
     def view_by(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        if self.is_scalar:  # which has no views
+            return self.trace.compute(function.__name__, function, (self, *args), options)
         args = mapped(args, Lazy, Lazy.release)
         with self.trace.lock:
             if type(self.state) is not Layout:
@@ -80,8 +87,10 @@ class Lazy(Recorded):
             return mapped(viewed(self.state, function, *args, **options), Layout, self.viewed_as)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        if options or any(type(size) is Lazy for size in shape):
+        if any(type(size) is Lazy for size in shape):
             return self.trace.by_numpy("reshape", ndarray.reshape, self, *shape, **options)
+        if options or self.is_scalar:
+            return self.by_numpy("reshape", ndarray.reshape, self, *shape, **options)
         with self.trace.lock:
             if type(self.state) is not Layout:
                 return self.viewed_as(self.state.reshape(*shape))
@@ -89,13 +98,15 @@ class Lazy(Recorded):
             return self.viewed_as(place) if place else self.copy().reshape(*shape)
 
     def transpose(self, *axes: Any) -> Any:
-        return self.view_by(ndarray.transpose, *axes)
+        return self if self.is_scalar else self.view_by(ndarray.transpose, *axes)
 
     T = property(transpose)
+    real = _attribute("real").getter(lambda x: x.by_numpy("real", np.real, x))
+    imag = _attribute("imag").getter(lambda x: x.by_numpy("imag", np.imag, x))
     mT = property(lambda self: self.view_by(np.matrix_transpose))
 
     def copy(self, order: str = "C") -> Any:
-        if order != "C" or self.dtype.hasobject:
+        if order != "C" or self.is_scalar or self.dtype.hasobject:
             return self.by_numpy("copy", ndarray.copy, self, order)
         return self.record(COPY, (self,), None)
 
@@ -119,9 +130,8 @@ class Lazy(Recorded):
     def __getitem__(self, index: Any) -> Any:
         items = index if type(index) is tuple else (index,)
         parts = [_index_part(item) for item in items]
-        if all(part is not NotImplemented for part in parts) and (
-            sum(type(part) is int for part in parts) < max(self.ndim, len(parts))
-        ):
+        is_basic = not self.is_scalar and all(part is not NotImplemented for part in parts)
+        if is_basic and sum(type(part) is int for part in parts) < max(self.ndim, len(parts)):
             with self.trace.lock:
                 state = self.state
                 view = self.viewed_as(
@@ -130,7 +140,7 @@ class Lazy(Recorded):
             if type(index) is int and type(view) is Lazy:
                 self.trace.last_row = id(self), index, ref(view)
             return view
-        if any(getattr(item, "dtype", None) == BOOL for item in items):
+        if any(type(item) is Lazy and item.dtype == BOOL for item in items):
             return self.trace.by_numpy("indexing by a mask", operator.getitem, self, index)
         return self.trace.compute("indexing", operator.getitem, (self, index), {})
 
@@ -145,6 +155,11 @@ class Lazy(Recorded):
                     "the body, pass np.asarray(x)"
                 )
         self.trace.write("assignment", operator.setitem, (self, index, value), {}, [self])
+
+    def __round__(self, *digits: Any) -> Any:
+        if digits in ((), (None,)):
+            return self.trace.by_numpy("round", round, self)
+        return self.trace.compute("round", round, (self, *digits), {})
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))

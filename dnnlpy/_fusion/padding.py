@@ -60,6 +60,8 @@ def padded(graph: Graph, inputs: Sequence[Array]) -> Padded | None:
                 if x is None or not x.flags.c_contiguous or x.nbytes != length * stride:
                     return None
                 strides[source] = stride
+            elif stride and stride != strides[source]:  # as in x + x.T
+                return None
         nodes.append((longer, *sources, *[mask] * (len(longer.inputs) - len(sources))))
     bias = np.zeros(size, F32)
     bias[length:] = -np.inf

@@ -1,49 +1,60 @@
 """The trace of a frozen function, which sees layouts and computes nothing."""
 
+import gc
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+from weakref import ref
 
 import numpy as np
 
 from .._core.arrays import Array, broadcasts_to
 from .._core.dtypes import FLOATS, U8
-from .._core.errors import InvalidArgumentsError
+from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._lowering.aliasing import check_writable
 from .._ops.dispatch import users_line
 from .._ops.lookup import store_along
 from .._plan.buffers import can_change
-from .._plan.machine import SNAPSHOT_BYTES
 from .._plan.views import View
 from .containers import mapped
 from .fuse import call_wrapped
 from .graph import Layout, Root, Signature, layout_of
 from .lazy import Lazy
-from .numpy_steps import WRITERS, NumpyCall, sample_for
+from .numpy_steps import WRITERS, Hole, NumpyCall, filled_in, try_out
 from .ownership import held_only_by
 from .running import evaluate
+from .snapshots import Snapshot
 from .trace import ARRAY_TYPES, Function, Options, Recorded, Trace, of_dtypes
 
 _NEEDS_VALUES = "this needs an array's values, and later calls do not run the body to get them"
 _CAUSES = {
-    **dict.fromkeys(("bool", "float", "int", "item", "tolist", "repr", "str"), _NEEDS_VALUES),
+    **dict.fromkeys(
+        ("bool", "float", "int", "item", "tolist", "round", "repr", "str"), _NEEDS_VALUES
+    ),
     "index": f"{_NEEDS_VALUES}. For table[x], write dn.take(table, x)",
-    "asarray": "this turns a recorded value into a plain array, as np.asarray(x) does",
+    "asarray": (
+        "this turns a recorded value into a plain array, as np.asarray(x) does. np.stack, "
+        "np.zeros_like(x) and dn.take give recorded ones"
+    ),
 }
 
 
-class _Hole:
-    """The place of an array among a function's arguments."""
+class _Applied(NamedTuple):
+    """A function of arrays alone, with those as the body gave them and as the graph has them."""
 
-    def __init__(self, index: int) -> None:
-        self.index = index
+    call: Function
+    given: list[Any]
+    roots: list[Root]
+    places: list[Layout]
 
 
-def _filled_in(function: Function, template: Any, *arrays: Array, **more: Any) -> Any:
-    args, options = mapped(template, _Hole, lambda hole: arrays[hole.index])
-    return function(*args, **options, **more)
+class _Mirror(NamedTuple):
+    """A copy that stands for a view which only NumPy can find, such as `x[y.argmax()]`."""
+
+    value: ref[Recorded]
+    view: _Applied
+    sources: list[Any]  # the operands whose memory the view shares
 
 
 class Rehearsal(Trace):
@@ -56,7 +67,8 @@ class Rehearsal(Trace):
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         super().__init__(evaluate, Lazy)
         self._refusal: InvalidArgumentsError | None = None
-        self._copies: dict[Root, tuple[Array | bytes, str]] = {}  # each with the place of its use
+        self._snapshots: dict[int, Snapshot] = {}
+        self._mirrors: list[_Mirror] = []
         self.arguments = 0
         self.written: set[int] = set()  # the arguments that a step writes to
         try:
@@ -68,8 +80,10 @@ class Rehearsal(Trace):
             self.is_open = False
         if self._refusal:  # even if the body has caught it
             raise self._refusal
+        self._mirrors.clear()
         owners = held_only_by(self.inputs)
-        self._keep_changed_inputs(owners)
+        for index, snapshot in self._snapshots.items():
+            self.inputs[index] = snapshot.as_it_was(self.inputs[index], index in owners)
         # What the body has made, only the recording will keep alive.
         self.own_bytes = sum({id(x): x.nbytes for x in owners.values()}.values())
 
@@ -82,31 +96,21 @@ class Rehearsal(Trace):
         return self.new_value(Layout.of(array), root, is_private=False)
 
     def guarded(self, array: Array, root: Root) -> Array:
-        is_small = array.nbytes <= SNAPSHOT_BYTES
-        self._copies[root] = array.tobytes() if is_small else np.array(array), users_line()
+        self._snapshots[~root] = Snapshot(array)
         return array
 
-    def _keep_changed_inputs(self, owners: dict[int, Array]) -> None:
-        """Use the copy of an input that the body has changed, if that was the body's own array."""
-        for root, (copy, place) in self._copies.items():
-            x = self.inputs[~root]
-            if _have_equal_bits(x, copy):
-                continue
-            if ~root not in owners:
-                raise InvalidArgumentsError(
-                    f"freeze: {place}: the body goes on to change an array that it gets here. "
-                    "Later calls would not repeat that change. Use dn.fuse for this function"
-                )
-            values = (
-                np.frombuffer(copy, x.dtype).reshape(x.shape) if isinstance(copy, bytes) else copy
-            )
-            self.inputs[~root] = Layout.of(x).view.in_new_memory(values)
-
     def close(self) -> None:
-        """Let go of all arrays. The trace's values refer to it, so it would not die at once."""
-        self._start()
-        self._copies.clear()
-        self.result = None
+        """Let go of all arrays, and raise if the body has stored a value that it computed."""
+        values, self.result = self.pending, None
+        self._start()  # the trace's values refer to it, so it would not die at once
+        self._snapshots.clear()
+        if any(value() is not None for value in values):
+            gc.collect()
+        if any(value() is not None for value in values):
+            raise InvalidArgumentsError(
+                "freeze: the body stores an array, as in `self.h = h`, which later calls would not "
+                "do. Return it, write to an argument as in `state[...] = h`, or use dn.fuse"
+            )
 
     def refuse(self, what: str) -> NoReturn:
         message = f"freeze: {users_line()}: {what}. dn.fuse takes any body"
@@ -118,30 +122,40 @@ class Rehearsal(Trace):
         return value
 
     def compute(self, name: str, function: Function, args: Sequence[Any], options: Options) -> Any:
-        call, roots, places = self._taken_apart(name, function, args, options)
-        samples = [sample_for(place.view) for place in places]
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            found = call(*samples)
+        with self.lock:
+            return self._add_steps(name, function, args, options)
 
-        def step(sample: Any, call: Function) -> Any:
+    def _add_steps(
+        self, name: str, function: Function, args: Sequence[Any], options: Options
+    ) -> Any:
+        whole = self._taken_apart(name, function, args, options)
+        operands = [p.view if type(x) is Lazy else x for x, p in zip(whole.given, whole.places)]
+        if (tried := try_out(whole.call, operands)) is None:
+            self.refuse(f"{name} writes to an operand here. Name an output as `out=`")
+        found, samples = tried
+
+        def step(sample: Any, part: _Applied) -> Any:
             is_array = type(sample) is np.ndarray or isinstance(sample, np.generic)
-            if (
-                not is_array
-                or sample.dtype.hasobject
-                or any(np.may_share_memory(sample, x) for x in samples)
-            ):
-                self.refuse(f"{name} does not give a new array of numbers here")
+            if not is_array or sample.dtype.hasobject:
+                self.refuse(f"{name} does not give an array of numbers here")
             made = View.dense(0, sample.shape, sample.dtype, order=View.of(sample, 0).order)
             takes_out = isinstance(function, np.ufunc) and function.nout == 1
-            op = NumpyCall(name + of_dtypes(args), (), call, users_line(), takes_out)
-            value = self.add_node(Signature(op, places, layout_of(made)), roots)
+            op = NumpyCall(name + of_dtypes(args), (), part.call, users_line(), takes_out)
+            value = self.add_node(Signature(op, part.places, layout_of(made)), part.roots)
+            if sources := [
+                x for x, s in zip(part.given, samples) if np.may_share_memory(sample, s)
+            ]:
+                self._mirrors.append(_Mirror(ref(value), part, sources))
+                for x in (value, *sources):
+                    if type(x) is Lazy:
+                        x.is_private = False  # so that `x += 1` is a write
             return self.as_scalar(value) if isinstance(sample, np.generic) else value
 
         if not isinstance(found, tuple | list):
-            return step(found, call)
-        items = [step(x, lambda *xs, i=i: call(*xs)[i]) for i, x in enumerate(found)]
-        return getattr(found, "_make", type(found))(items)
+            return step(found, whole)
+        call = whole.call
+        parts = (whole._replace(call=lambda *xs, i=i: call(*xs)[i]) for i in range(len(found)))
+        return getattr(found, "_make", type(found))([*map(step, found, parts)])
 
     def write(
         self,
@@ -151,40 +165,69 @@ class Rehearsal(Trace):
         options: Options,
         targets: Sequence[Any],
     ) -> Any:
-        for target in targets:
-            if not isinstance(target, Recorded) or type(target.state) is not Layout:
-                self.refuse(
-                    f"{name} writes to an array that is neither an argument nor computed from one. "
-                    "Pass that array as an argument, or write `a = a + b` for `a += b`"
-                )
-            check_writable(target.state.view, f"{name}: the array")
-            self.written |= {~target.root} if target.root < 0 else set()
-        if function is operator.setitem and _stored_by_kernels(*args):
-            return None
-        call, roots, places = self._taken_apart(name, function, args, options)
-        op = NumpyCall(name, (), call, users_line(), writes=True)
-        self.add_node(Signature(op, places, layout_of(View.dense(0, (0,), U8))), roots)
+        with self.lock:
+            written = {self._root_to_write(name, target) for target in targets}
+            if function is not operator.setitem or not _stored_by_kernels(*args):
+                call, _, roots, places = self._taken_apart(name, function, args, options)
+                self._add_write(name, call, roots, places)
+            self._update_mirrors(name, written)
         gives_nothing = function in (*WRITERS, operator.setitem) or function.__name__ == "at"
         return None if gives_nothing else targets[0] if len(targets) == 1 else tuple(targets)
 
+    def _root_to_write(self, name: str, target: Any) -> Root:
+        if type(target) is not Lazy or type(target.state) is not Layout or target.trace is not self:
+            self.refuse(
+                f"{name} writes to an array that is neither an argument nor computed from one. "
+                "Pass that array as an argument, or write `a = a + b` for `a += b`"
+            )
+        if target.is_scalar:
+            raise InvalidTypeError(f"{name}: a NumPy scalar cannot be written to")
+        check_writable(target.state.view, f"{name}: the array")
+        if target.root < 0:
+            self.written.add(~target.root)
+        return target.root
+
+    def _add_write(
+        self, name: str, call: Function, roots: Sequence[Root], places: Sequence[Layout]
+    ) -> None:
+        op = NumpyCall(name, (), call, users_line(), writes=True)
+        self.add_node(Signature(op, places, layout_of(View.dense(0, (0,), U8))), roots)
+
+    def _update_mirrors(self, name: str, written: set[Root]) -> None:
+        """Pass a write to a mirror on to its source. Then fill again each one that is in use."""
+        live = [(value, m) for m in self._mirrors if (value := m.value()) is not None]
+        self._mirrors = [mirror for _, mirror in live]
+
+        def copy(direction: Function, value: Recorded, view: _Applied) -> None:
+            roots, places = (value.root, *view.roots), (value.state, *view.places)
+            self._add_write(name, partial(direction, view.call), roots, places)
+
+        for value, (_, view, sources) in reversed(live):
+            if value.root in written:
+                written |= {self._root_to_write(name, source) for source in sources}
+                copy(_to_view, value, view)
+        for value, (_, view, _) in live:
+            copy(_from_view, value, view)
+
     def _taken_apart(
         self, name: str, function: Function, args: Sequence[Any], options: Options
-    ) -> tuple[Function, list[Root], list[Layout]]:
-        """A function of just the arrays among these arguments, with their roots and layouts."""
+    ) -> _Applied:
+        given: list[Any] = []
         roots: list[Root] = []
         places = []
 
-        def hole(x: Any) -> _Hole:
+        def hole(x: Any) -> Hole:
             is_pending = isinstance(x, Recorded) and type(x.state) is Layout and x.trace is self
             if x.dtype.hasobject or not (is_pending or type(x) in (*ARRAY_TYPES, Lazy)):
                 self.refuse(f"{name} gets a {type(x).__name__} of {x.dtype}")
             root, place = (x.root, x.state) if is_pending else self.add_input(x, name)
+            given.append(x)
             roots.append(root)
             places.append(place)
-            return _Hole(len(roots) - 1)
+            return Hole(len(roots) - 1, is_pending and x.is_scalar)
 
         template = mapped((tuple(args), options), Recorded | np.ndarray, hole)
-        return partial(_filled_in, function, template), roots, places
+        return _Applied(partial(filled_in, function, template), given, roots, places)
 
     def by_numpy(self, name: str, function: Function, /, *args: Any, **options: Any) -> Any:
         self.refuse(
@@ -193,6 +236,14 @@ class Rehearsal(Trace):
 
     def flush(self) -> None:
         self.refuse(_NEEDS_VALUES)
+
+
+def _to_view(view: Function, mirror: Array, *operands: Array) -> None:
+    view(*operands)[...] = mirror
+
+
+def _from_view(view: Function, mirror: Array, *operands: Array) -> None:
+    mirror[...] = view(*operands)
 
 
 def _stored_by_kernels(target: Lazy, index: Any, values: Any) -> bool:
@@ -210,10 +261,3 @@ def _stored_by_kernels(target: Lazy, index: Any, values: Any) -> bool:
     if stored := is_plain and fits and 0 <= values.root != target.root:
         target.record(store_along(len(slices)), (target, indices, values), None)
     return stored
-
-
-def _have_equal_bits(first: Array, second: Array | bytes) -> bool:
-    if isinstance(second, bytes):
-        return first.tobytes() == second
-    bits = f"{'u' if first.itemsize in (1, 2, 4, 8) else 'V'}{first.itemsize}"
-    return np.array_equal(first.view(bits), second.view(bits))

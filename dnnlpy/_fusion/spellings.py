@@ -4,7 +4,6 @@ Each entry takes NumPy's arguments, as far as it knows them, and gives NumPy's r
 NotImplemented for a call that it must leave to NumPy.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -70,6 +69,10 @@ def _dot(a: Any, b: Any) -> Any:
     return _matmul(a, b) if is_product else NotImplemented
 
 
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    return _same_as(np.clip, elementwise.clip)(x, low, high)
+
+
 def _divide(a: Any, b: Any) -> Any:
     if type(a) in (int, float) and a == 1 and _in_float32(b):
         return elementwise.reciprocal(b)  # which can be a post-op
@@ -84,14 +87,14 @@ def _reduce(
     ours: Spelling, x: Any, axis: Any = None, *, keepdims: bool = False, **more: Any
 ) -> Any:
     known = {"ddof"} if ours in (reduction.var, reduction.std) else set()
-    if not _in_float32(x) or more.keys() - known or not x.size:
+    if not _in_float32(x) or more.keys() - known or not x.size or type(axis) in (list, bool):
         return NotImplemented
     return ours(x, axis, keepdims, **more)
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     is_euclidean = ord is None or (ord == 2 and (type(axis) is int or x.ndim == 1))
-    if not _in_float32(x) or not is_euclidean or type(axis) is tuple:
+    if not _in_float32(x) or not is_euclidean or type(axis) in (tuple, list):
         return NotImplemented
     return elementwise.sqrt(reduction.sum(elementwise.square(x), axis, keepdims))
 
@@ -101,7 +104,8 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
         _is_array(condition) and condition.dtype == BOOL and agrees(np.add, _kind(a), _kind(b))
     ):
         return NotImplemented
-    return where(condition, a, b)
+    has_axes = any(map(np.ndim, (condition, a, b)))  # else NumPy gives a 0-d array, not a scalar
+    return where(condition, a, b) if has_axes else NotImplemented
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Any:
@@ -144,23 +148,35 @@ def _view(function: Spelling, x: Any, *args: Any, **options: Any) -> Any:
     return x.view_by(function, *args, **options) if isinstance(x, Recorded) else NotImplemented
 
 
+def _each(function: Spelling, *arrays: Any) -> Any:
+    """For a function that gives a view of each of its arguments."""
+    return _view(function, *arrays) if len(arrays) == 1 else tuple(map(function, arrays))
+
+
+def _by_dtypes(function: Spelling, *xs: Any) -> Any:
+    return function(*[np.empty(0, x.dtype) if isinstance(x, Recorded) else x for x in xs])
+
+
 _UFUNCS = (
-    *("abs", "exp", "log", "negative", "reciprocal", "sqrt", "square", "tanh", "clip"),
+    *("abs", "exp", "log", "negative", "reciprocal", "sqrt", "square", "tanh"),
     *("add", "subtract", "multiply", "maximum", "minimum", "power"),
     *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
 )
 _REDUCTIONS = ("sum", "mean", "max", "min", "var", "std")
 _VIEWS = (
     *(np.transpose, np.permute_dims, np.matrix_transpose, np.swapaxes, np.moveaxis, np.squeeze),
-    *(np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d, np.flip, np.fliplr, np.flipud),
+    *(np.expand_dims, np.flip, np.fliplr, np.flipud),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.unstack, np.broadcast_to),
 )
 SPELLINGS: dict[Any, Spelling] = {
     **{getattr(np, n): _same_as(getattr(np, n), getattr(elementwise, n)) for n in _UFUNCS},
     **{getattr(np, n): partial(_reduce, getattr(reduction, n)) for n in _REDUCTIONS},
     **{function: partial(_view, function) for function in _VIEWS},
+    **{f: partial(_each, f) for f in (np.atleast_1d, np.atleast_2d, np.atleast_3d)},
+    **{f: partial(_by_dtypes, f) for f in (np.result_type, np.iscomplexobj, np.isrealobj)},
     np.amax: partial(_reduce, reduction.max),
     np.amin: partial(_reduce, reduction.min),
+    np.clip: _clip,
     np.divide: _divide,
     np.rint: _round,
     np.round: _round,
@@ -179,7 +195,7 @@ SPELLINGS: dict[Any, Spelling] = {
     np.reshape: lambda x, shape: x.reshape(shape),
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
-    np.size: lambda x: math.prod(x.shape),
+    np.size: lambda x, axis=None: np.size(np.broadcast_to(0, x.shape), axis),
 }
 # The methods that are the function of the same name, on the array.
 METHODS = (*_REDUCTIONS, "clip", "round", "dot", "ravel", "squeeze", "swapaxes")

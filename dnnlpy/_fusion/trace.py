@@ -1,5 +1,6 @@
 """The trace of one call of a fused function, and the values that record into it."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -213,7 +214,9 @@ class Trace:
             for value in given:
                 if value.state is result:
                     return value
-            return self.new_value(result, is_private=not any(x is result for x in args))
+            alone = object()  # an operand, or its owner, may still refer to the result
+            is_private = sys.getrefcount(result) <= sys.getrefcount(alone)
+            return self.new_value(result, is_private=is_private)
         if not isinstance(result, np.generic):  # it may be a view of an operand
             unwrap(given)
         return mapped(result, ndarray, self.wrap)
