@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.dtypes import BYTES
+from .._core.errors import InvalidTypeError
 from .._ffi.programs import address_of
 from .._lowering.copy.casting import assign
 from .._lowering.copy.copying import copy
@@ -59,6 +60,8 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
     Each fused step is checked on the inputs that it really had, so that rounding does not add up.
     Both runs start from the same contents of the array arguments.
     """
+    if not callable(function):
+        raise InvalidTypeError(f"compare takes a function and its arguments, not {type(function)}")
     checks: list[StepCheck] = []
 
     def checked(step: Step, dst: Array, operands: list[Array]) -> None:

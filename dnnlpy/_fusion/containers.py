@@ -39,11 +39,13 @@ def replaced(
 
 
 def mapped(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of a nest of tuples, lists and dicts, with change(x) for each x of this kind."""
+    """A copy of a nest of tuples, lists, dicts and slices, with change(x) for each x of a kind."""
     if isinstance(value, kind):
         return change(value)
     if isinstance(value, tuple) or type(value) is list:
         return getattr(value, "_make", type(value))([mapped(x, kind, change) for x in value])
     if type(value) is dict:
         return {key: mapped(item, kind, change) for key, item in value.items()}
+    if type(value) is slice:
+        return slice(*mapped((value.start, value.stop, value.step), kind, change))
     return value

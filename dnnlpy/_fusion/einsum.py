@@ -44,7 +44,7 @@ def contraction(subscripts: str, *shapes: Shape) -> Callable[..., Any] | None:
     if not fits or len(set(result)) != len(result) or not set(result) <= sizes.keys():
         return None
     if len(terms) == 1:
-        return _Factor.between(terms[0], result)
+        return _Factor.between(terms[0], result).__call__
     first, second = terms
     if set(first) == set(second):  # each "matrix" would be a single row or column
         right, last = _Factor.between(second, first), _Factor.between(first, result)

@@ -4,7 +4,7 @@ import gc
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 from weakref import ref
 
 import numpy as np
@@ -21,6 +21,7 @@ from .containers import mapped
 from .fuse import call_wrapped
 from .graph import Layout, Root, Signature, layout_of
 from .lazy import Lazy
+from .mirrors import Applied, Mirror, first_fill, from_view, layouts_for, to_view
 from .numpy_steps import WRITERS, Hole, NumpyCall, filled_in, try_out
 from .ownership import held_only_by
 from .running import evaluate
@@ -40,23 +41,6 @@ _CAUSES = {
 }
 
 
-class _Applied(NamedTuple):
-    """A function of arrays alone, with those as the body gave them and as the graph has them."""
-
-    call: Function
-    given: list[Any]
-    roots: list[Root]
-    places: list[Layout]
-
-
-class _Mirror(NamedTuple):
-    """A copy that stands for a view which only NumPy can find, such as `x[y.argmax()]`."""
-
-    value: ref[Recorded]
-    view: _Applied
-    sources: list[Any]  # the operands whose memory the view shares
-
-
 class Rehearsal(Trace):
     """Its inputs are the array arguments, and then what the body captures or makes.
 
@@ -68,7 +52,7 @@ class Rehearsal(Trace):
         super().__init__(evaluate, Lazy)
         self._refusal: InvalidArgumentsError | None = None
         self._snapshots: dict[int, Snapshot] = {}
-        self._mirrors: list[_Mirror] = []
+        self._mirrors: list[Mirror] = []
         self.arguments = 0
         self.written: set[int] = set()  # the arguments that a step writes to
         try:
@@ -134,21 +118,19 @@ class Rehearsal(Trace):
             self.refuse(f"{name} writes to an operand here. Name an output as `out=`")
         found, samples = tried
 
-        def step(sample: Any, part: _Applied) -> Any:
+        def step(sample: Any, part: Applied) -> Any:
             is_array = type(sample) is np.ndarray or isinstance(sample, np.generic)
             if not is_array or sample.dtype.hasobject:
                 self.refuse(f"{name} does not give an array of numbers here")
-            made = View.dense(0, sample.shape, sample.dtype, order=View.of(sample, 0).order)
-            takes_out = isinstance(function, np.ufunc) and function.nout == 1
-            op = NumpyCall(name + of_dtypes(args), (), part.call, users_line(), takes_out)
-            value = self.add_node(Signature(op, part.places, layout_of(made)), part.roots)
+            title = name + of_dtypes(args)
             if sources := [
                 x for x, s in zip(part.given, samples) if np.may_share_memory(sample, s)
             ]:
-                self._mirrors.append(_Mirror(ref(value), part, sources))
-                for x in (value, *sources):
-                    if type(x) is Lazy:
-                        x.is_private = False  # so that `x += 1` is a write
+                return self._add_mirror(title, sample, part, sources)
+            made = View.dense(0, sample.shape, sample.dtype, order=View.of(sample, 0).order)
+            takes_out = isinstance(function, np.ufunc) and function.nout == 1
+            op = NumpyCall(title, (), part.call, users_line(), takes_out)
+            value = self.add_node(Signature(op, part.places, layout_of(made)), part.roots)
             return self.as_scalar(value) if isinstance(sample, np.generic) else value
 
         if not isinstance(found, tuple | list):
@@ -156,6 +138,16 @@ class Rehearsal(Trace):
         call = whole.call
         parts = (whole._replace(call=lambda *xs, i=i: call(*xs)[i]) for i in range(len(found)))
         return getattr(found, "_make", type(found))([*map(step, found, parts)])
+
+    def _add_mirror(self, name: str, sample: Array, view: Applied, sources: list[Any]) -> Any:
+        whole, place = layouts_for(sample)
+        op = NumpyCall(name, (), partial(first_fill, place, view.call), users_line(), True)
+        memory = self.add_node(Signature(op, view.places, whole), view.roots)
+        self._mirrors.append(Mirror(ref(memory), place, view, sources))
+        for source in sources:
+            if type(source) is Lazy:
+                source.has_views = True  # so that `source += 1` is a write
+        return memory.viewed_as(place)
 
     def write(
         self,
@@ -195,23 +187,23 @@ class Rehearsal(Trace):
 
     def _update_mirrors(self, name: str, written: set[Root]) -> None:
         """Pass a write to a mirror on to its source. Then fill again each one that is in use."""
-        live = [(value, m) for m in self._mirrors if (value := m.value()) is not None]
+        live = [(memory.root, m) for m in self._mirrors if (memory := m.memory()) is not None]
         self._mirrors = [mirror for _, mirror in live]
 
-        def copy(direction: Function, value: Recorded, view: _Applied) -> None:
-            roots, places = (value.root, *view.roots), (value.state, *view.places)
-            self._add_write(name, partial(direction, view.call), roots, places)
+        def copy(direction: Function, root: Root, mirror: Mirror) -> None:
+            call, _, roots, places = mirror.view
+            self._add_write(name, partial(direction, call), (root, *roots), (mirror.place, *places))
 
-        for value, (_, view, sources) in reversed(live):
-            if value.root in written:
-                written |= {self._root_to_write(name, source) for source in sources}
-                copy(_to_view, value, view)
-        for value, (_, view, _) in live:
-            copy(_from_view, value, view)
+        for root, mirror in reversed(live):
+            if root in written:
+                written |= {self._root_to_write(name, source) for source in mirror.sources}
+                copy(to_view, root, mirror)
+        for root, mirror in live:
+            copy(from_view, root, mirror)
 
     def _taken_apart(
         self, name: str, function: Function, args: Sequence[Any], options: Options
-    ) -> _Applied:
+    ) -> Applied:
         given: list[Any] = []
         roots: list[Root] = []
         places = []
@@ -227,7 +219,7 @@ class Rehearsal(Trace):
             return Hole(len(roots) - 1, is_pending and x.is_scalar)
 
         template = mapped((tuple(args), options), Recorded | np.ndarray, hole)
-        return _Applied(partial(filled_in, function, template), given, roots, places)
+        return Applied(partial(filled_in, function, template), given, roots, places)
 
     def by_numpy(self, name: str, function: Function, /, *args: Any, **options: Any) -> Any:
         self.refuse(
@@ -236,14 +228,6 @@ class Rehearsal(Trace):
 
     def flush(self) -> None:
         self.refuse(_NEEDS_VALUES)
-
-
-def _to_view(view: Function, mirror: Array, *operands: Array) -> None:
-    view(*operands)[...] = mirror
-
-
-def _from_view(view: Function, mirror: Array, *operands: Array) -> None:
-    mirror[...] = view(*operands)
 
 
 def _stored_by_kernels(target: Lazy, index: Any, values: Any) -> bool:

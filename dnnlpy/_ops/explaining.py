@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.errors import InvalidTypeError
 from .._plan.plans import Plan
 from .._plan.reports import LISTENERS, Break, Listener, Timed
 from .._plan.steps import KernelStep, NumpyStep, Step
@@ -35,6 +36,8 @@ def explain(
     threads and NumPy steps follow, with repeated layers shown once. With `time`, each step has the
     microseconds that it took. An `out=` array gets its contents back.
     """
+    if not callable(function):
+        raise InvalidTypeError(f"explain takes a function and its arguments, not {type(function)}")
     out = kwargs.get("out")
     saved = out.copy() if isinstance(out, np.ndarray) and out.flags.writeable else None
     thread = threading.get_ident()

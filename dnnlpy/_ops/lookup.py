@@ -28,7 +28,7 @@ class Lookup(Operation):
 
     def result(self, views: Sequence[View]) -> Result:
         table, indices = views
-        if indices.dtype.kind not in "iu":
+        if indices.dtype.kind not in "iu" and indices.size:  # an empty list comes as floats
             raise InvalidTypeError(f"{self.name}: indices must be integers, not {indices.dtype}")
         axis = as_axis(self.axis, table.ndim, f"{self.name}: axis")
         shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
@@ -46,6 +46,7 @@ class Lookup(Operation):
 
     def formula(self, *arrays: Array) -> Array:
         table, indices = arrays
+        indices = indices if indices.size else indices.astype(int)
         try:
             if self.pack:
                 return self.pack.load_columns(table, indices)

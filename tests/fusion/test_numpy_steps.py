@@ -22,6 +22,10 @@ BODIES = {
     "write to a diagonal": lambda x, v: np.einsum("ii->i", x).fill(0),
     "write to a real part": lambda x, v: (f := np.fft.fft(x), f.real.fill(1), f.imag, f)[2:],
     "write to an operand that came back": lambda x, v: (h := x * 2, iadd(h.conj(), 1), h)[2],
+    "reshape copies": lambda x, v: x[::-1].real.reshape(-1).fill(0),
+    "a picked column": lambda x, v: (x[::-1, v.argmax()] * 2, (x > 0)[v.argmax()]),
+    "an empty list": lambda x, v: dn.take(x, []),
+    "write to a computed slice": lambda x, v: setitem(x, slice(k := v.argmax(), k + 1), v),
     "views": lambda x, v: np.diag(x) + np.rot90(x) + (x * 2).reshape(4, 4, order="F"),
     "windows": lambda x, v: np.lib.stride_tricks.sliding_window_view(x, 2, 1).sum(-1),
     "views of two": lambda x, v: np.add(*np.atleast_2d(v * 2, W)),
@@ -85,6 +89,15 @@ def test_what_numpy_refuses_is_refused(body, error, decorate):
             function(W)
 
 
+def test_a_computed_slice_is_read_or_refused(randn):
+    def body(x, v):
+        return x[: v.argmax()] * 2
+
+    check(body, dn.fuse(body), randn)
+    with pytest.raises(dn.Error, match="a slice with array bounds"):
+        dn.freeze(body)(randn(4, 4), randn(4))
+
+
 def test_a_result_that_an_operand_keeps_is_not_private():
     class Keeper:
         __array_ufunc__ = None
@@ -138,6 +151,12 @@ def test_freeze_tells_units_of_time_apart():
     frozen = dn.freeze(lambda x, t: x * float(t / np.timedelta64(1, "s")))
     for unit, seconds in (("s", 1), ("m", 60)):
         np.testing.assert_array_equal(frozen(W, np.timedelta64(1, unit)), W * seconds)
+
+
+@pytest.mark.parametrize("tool", [dn.explain, dn.compare])
+def test_a_result_in_place_of_a_function_is_named(tool):
+    with pytest.raises(dn.Error, match="takes a function"):
+        tool(W)
 
 
 def test_compare_runs_both_from_the_same_arguments():
