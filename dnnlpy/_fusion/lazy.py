@@ -143,7 +143,7 @@ class Lazy(Recorded):
         if any(type(item) is Lazy and item.dtype == BOOL for item in items):
             return self.trace.by_numpy("indexing by a mask", operator.getitem, self, index)
         if any(type(item) is slice and part is NotImplemented for item, part in zip(items, parts)):
-            return self.trace.by_numpy("a slice with array bounds", operator.getitem, self, index)
+            return self.trace.by_numpy("slicing", operator.getitem, self, index)
         return self.trace.compute("indexing", operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -34,6 +34,7 @@ _CAUSES = {
         ("bool", "float", "int", "item", "tolist", "round", "repr", "str"), _NEEDS_VALUES
     ),
     "index": f"{_NEEDS_VALUES}. For table[x], write dn.take(table, x)",
+    "slicing": f"a slice with array bounds: {_NEEDS_VALUES}",
     "asarray": (
         "this turns a recorded value into a plain array, as np.asarray(x) does. np.stack, "
         "np.zeros_like(x) and dn.take give recorded ones"
