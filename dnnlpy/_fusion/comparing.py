@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.dtypes import BYTES
+from .._core.errors import InvalidTypeError
 from .._ffi.programs import address_of
 from .._lowering.copy.casting import assign
 from .._lowering.copy.copying import copy
@@ -15,6 +16,7 @@ from .._plan.buffers import allocator
 from .._plan.routines import Routine
 from .._plan.views import View
 from ..testing import assert_close
+from .containers import mapped
 from .fuse import run_traced
 from .fusing import Step, fuse_steps, plain_steps
 from .graph import Graph, Layout, Root
@@ -56,7 +58,10 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
     """Run a function's recorded graph on oneDNN and on the reference. The body runs twice.
 
     Each fused step is checked on the inputs that it really had, so that rounding does not add up.
+    Both runs start from the same contents of the array arguments.
     """
+    if not callable(function):
+        raise InvalidTypeError(f"compare takes a function and its arguments, not {type(function)}")
     checks: list[StepCheck] = []
 
     def checked(step: Step, dst: Array, operands: list[Array]) -> None:
@@ -82,7 +87,13 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
 
         return run_traced(Trace(evaluate, Lazy), function, args, kwargs)
 
-    return Comparison(run(fuse_steps, checked), run(plain_steps, by_reference), checks)
+    arrays = [x for x in (*args, *kwargs.values()) if isinstance(x, np.ndarray)]
+    saved = [(x, x.copy()) for x in arrays if x.flags.writeable]
+    expected = run(plain_steps, by_reference)
+    expected = mapped(expected, np.ndarray, lambda x: x.copy("K"))  # it may be an argument
+    for x, contents in saved:
+        x[...] = contents
+    return Comparison(run(fuse_steps, checked), expected, checks)
 
 
 def _elements(step: Step, dst: Array, operands: list[Array]) -> list[Array]:

@@ -33,6 +33,8 @@ class _Factor(NamedTuple):
 @lru_cache(256)
 def contraction(subscripts: str, *shapes: Shape) -> Callable[..., Any] | None:
     """The function of one or two such operands. None for a diagonal, or for broadcasting."""
+    if not set(subscripts.replace("...", "").replace("->", "")) <= {*string.ascii_letters, *", "}:
+        return None
     terms, result = _labels(subscripts, [*map(len, shapes)])
     sizes = {label: n for term, shape in zip(terms, shapes) for label, n in zip(term, shape)}
     fits = len(terms) == len(shapes) and all(
@@ -42,7 +44,7 @@ def contraction(subscripts: str, *shapes: Shape) -> Callable[..., Any] | None:
     if not fits or len(set(result)) != len(result) or not set(result) <= sizes.keys():
         return None
     if len(terms) == 1:
-        return _Factor.between(terms[0], result)
+        return _Factor.between(terms[0], result).__call__
     first, second = terms
     if set(first) == set(second):  # each "matrix" would be a single row or column
         right, last = _Factor.between(second, first), _Factor.between(first, result)
