@@ -1,12 +1,14 @@
 """How a window slides over an image: its checked arguments, and the size of the result."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from .arguments import as_ints
 from .arrays import Shape, ceil_div
 from .errors import InvalidArgumentsError
 
+Sizes = int | Sequence[int]
+Padding = int | Sequence[int | Sequence[int]] | Literal["same", "valid"]
 Pairs = tuple[tuple[int, int], ...]
 _LARGEST = 2**31 - 1  # oneDNN keeps these numbers in 32 bits
 

@@ -1,7 +1,7 @@
 """8-bit values with their scales and zero points."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -50,14 +50,16 @@ class Quantized:
     def __reduce__(self) -> tuple[Any, ...]:
         return public(Quantized), (self.values, self.scale, self.zero_point, self.axis)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        raise InvalidTypeError("a Quantized is not an array: use dn.dequantize(q), or q.values")
+    if not TYPE_CHECKING:  # to which this would make it look like an array
+
+        def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+            raise InvalidTypeError("a Quantized is not an array: use dn.dequantize(q), or q.values")
 
 
 def checked_parameters(
     scale: Any, zero_point: Any, dtype: DType, count: int | None, prefix: str = ""
 ) -> tuple[Array, Array]:
-    """Frozen float32 scales and int32 zero points, each 0-d or of length `count`."""
+    """Read-only float32 scales and int32 zero points, each 0-d or of length `count`."""
     scale = _one_or_each(scale, count, f"{prefix}scale")
     zero_point = _one_or_each(zero_point, count, f"{prefix}zero_point")
     with np.errstate(over="ignore"):

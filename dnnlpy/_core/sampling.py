@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from . import formulas
 from .arrays import Array, Shape, integer_range
+from .convolving import by_channel
 from .dtypes import BYTES, F32, DType, float_result, native
 from .errors import InvalidArgumentsError
 from .geometry import Geometry
@@ -103,15 +104,14 @@ def resize(x: Array, mode: ResizeMode, sizes: Shape, in_float32: bool) -> Array:
     return x
 
 
-def by_channel(values: Array, ndim: int) -> Array:
-    """One value, or one for each channel, shaped to broadcast over an image."""
-    return formulas.as_floats(values).reshape(-1, *[1] * (ndim - 2))
+def _by_channel(values: Array, ndim: int) -> Array:
+    return by_channel(formulas.as_floats(values), ndim)
 
 
 def affine(x: Array, scale: Array | None, shift: Array | None) -> Array:
     with np.errstate(all="ignore"):
-        x = x if scale is None else x * by_channel(scale, x.ndim)
-        return x if shift is None else x + by_channel(shift, x.ndim)
+        x = x if scale is None else x * _by_channel(scale, x.ndim)
+        return x if shift is None else x + _by_channel(shift, x.ndim)
 
 
 def group_norm(
@@ -125,5 +125,5 @@ def batch_norm(
     x: Array, mean: Array, variance: Array, scale: Array | None, shift: Array | None, eps: float
 ) -> Array:
     with np.errstate(all="ignore"):
-        normal = (x - by_channel(mean, x.ndim)) / np.sqrt(by_channel(variance, x.ndim) + eps)
+        normal = (x - _by_channel(mean, x.ndim)) / np.sqrt(_by_channel(variance, x.ndim) + eps)
     return affine(normal, scale, shift)

@@ -1,10 +1,12 @@
-"""What a pack holds, whichever layer multiplies by it."""
+"""What a pack holds, whichever layer multiplies or convolves with it."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from . import formulas
 from .arrays import Array, as_array, ceil_div
 from .dtypes import BF16, F32, S8, DType, as_dtype
 from .errors import InvalidArgumentsError, InvalidTypeError
@@ -14,22 +16,51 @@ _PAIR_LIMIT = 128 - 2.0**-14  # with a margin, so that rounding the two cannot r
 _BLOCK = 1 << 16  # elements to look at in one go
 
 
-class PackedWeights:
-    """What `pack` returns: a (K, N) matrix, and the dtype in which products with it are taken."""
+class Pack:
+    """What `pack` returns: weights, and the dtype in which products with them are taken."""
 
     __array_ufunc__ = None
+    _function: str  # the one that takes it
 
-    def __init__(self, weights: Array | Quantized, activations: DType | None) -> None:
+    def __init__(self, weights: Array | Quantized, activations: DType | None = None) -> None:
         self._weights, self.activations = weights, activations
         self.shape, self.dtype = weights.shape, weights.dtype
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        raise InvalidTypeError("a pack is not an array: use dn.matmul(x, pack), or pack.weights")
+    if not TYPE_CHECKING:  # to which this would make it look like an array
+
+        def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+            raise InvalidTypeError(
+                f"a pack is not an array: use dn.{self._function}(x, pack), or pack.weights"
+            )
 
     @property
     def weights(self) -> Array | Quantized:
-        """The plain matrix: an array, or a Quantized for an int8 pack."""
+        """The plain weights: an array, or a Quantized for an int8 pack."""
         return self._weights
+
+
+class PackedWeights(Pack):
+    """A pack of a (K, N) matrix."""
+
+    _function = "matmul"
+
+
+class PackedFilterWeights(Pack):
+    """A pack of filters."""
+
+    _function = "conv"
+
+
+def are_filters(weights: Any) -> bool:
+    """Whether `pack` was given filters, which have 3 to 5 axes."""
+    shape = getattr(weights, "shape", None)
+    return 3 <= len(as_array(weights, "pack: weights").shape if shape is None else shape) <= 5
+
+
+def paired_rows(w: Array) -> Array:
+    """A column for each filter, in which rows 2k and 2k + 1 are neighbouring input channels."""
+    even = np.pad(np.moveaxis(w, 1, -1), [(0, 0)] * (w.ndim - 1) + [(0, w.shape[1] % 2)])
+    return even.reshape(len(w), math.prod(even.shape[1:])).T
 
 
 def checked_activations(activations: Any, dtype: DType) -> DType | None:
@@ -72,28 +103,39 @@ def pack_form(
     quantize: Callable[..., Quantized],
     dequantize: Callable[..., Array],
     astype: Callable[..., Array],
+    filters: bool = False,
 ) -> Array | Quantized:
-    """The checked arguments of `pack` as the matrix that it holds."""
+    """The checked arguments of `pack` as the matrix, or the `filters`, that it holds."""
     dtype = F32 if dtype is None else as_dtype(dtype)
     if dtype not in (F32, BF16, S8):
         raise InvalidTypeError(f"pack: dtype is float32, bfloat16 or int8, not {dtype}")
-    if isinstance(weights, PackedWeights):
+    if isinstance(weights, Pack):
         weights = weights.weights
     if not isinstance(weights, Quantized):
         weights = as_array(weights, "pack: weights")
-    if len(weights.shape) != 2 or weights.dtype.kind == "c":
+    if len(weights.shape) not in ((3, 4, 5) if filters else (2,)) or weights.dtype.kind == "c":
+        wanted = "real filters with 3 to 5 axes" if filters else "a real (K, N) matrix"
         raise InvalidArgumentsError(
-            f"pack: weights must be a real (K, N) matrix, not {weights.dtype} {weights.shape}"
+            f"pack: weights must be {wanted}, not {weights.dtype} {weights.shape}"
         )
+    axis = 0 if filters else 1  # of the outputs, each of which may have its own scale
     if isinstance(weights, Quantized):
-        if dtype == weights.dtype and weights.axis != 0 and not weights.zero_point.any():
+        if dtype == weights.dtype and weights.axis in (None, axis) and not weights.zero_point.any():
             return weights
         weights = dequantize(weights)
-    if dtype == S8:
-        try:
-            return quantize(weights, S8, axis=1, scale=pair_limited_scales(weights))
-        except InvalidArgumentsError:
-            raise InvalidArgumentsError(
-                "pack: weights hold NaN or infinity, as int8 cannot"
-            ) from None
-    return weights if weights.dtype == dtype else astype(weights, dtype)
+    if dtype != S8:
+        return weights if weights.dtype == dtype else astype(weights, dtype)
+    scale = pair_limited_scales(paired_rows(weights) if filters else weights)
+    try:
+        return quantize(weights, S8, axis=axis, scale=scale)
+    except InvalidArgumentsError:
+        raise InvalidArgumentsError("pack: weights hold NaN or infinity, as int8 cannot") from None
+
+
+def as_pack_reads(x: Array, dtype: DType) -> Array:
+    """Images as a pack of this dtype takes them: rounded to bfloat16, or each one quantized."""
+    if dtype != S8:
+        return formulas.as_floats(x.astype(BF16) if dtype == BF16 else x)
+    rows = x.astype(F32).reshape(len(x), math.prod(x.shape[1:]))
+    whole, zero_points, scales = formulas.quantize_rows(rows)
+    return ((formulas.as_floats(whole) - zero_points) * scales).reshape(x.shape)

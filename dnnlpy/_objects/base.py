@@ -153,6 +153,17 @@ class Primitive(Signature):
         """The operation for a call. It may replace operands by what it computes from them."""
         return self._op
 
+    def _vectors(self, operands: dict[str, Operand], length: int) -> tuple[str, ...]:
+        """The optional operands that a call brings. Each must be one real number, or `length`."""
+        names = tuple(name for name in self._optional if name in operands)
+        for name in names:
+            x = operands[name][0]
+            if x.dtype.kind == "c" or x.shape not in ((), (1,), (length,)):
+                raise InvalidArgumentsError(
+                    f"{self._name}: {name} is {x.dtype} {x.shape}, not {length} reals"
+                )
+        return names
+
     def _raw_operation(self, inner: Operation, operands: dict[str, Operand]) -> Operation:
         """oneDNN's own primitive in place of `inner`. It reads dst, if at all, last."""
         names = (*(name for name in operands if name != "dst"), *{"dst"} & {*inner.operands})

@@ -1,34 +1,28 @@
 """The Convolution and Deconvolution primitives."""
 
-from collections.abc import Sequence
 from operator import methodcaller
-from typing import Any
 
 from .._core.arrays import Shape
 from .._core.attributes import Attr, PerGroup
 from .._core.convolving import described_form
-from .._core.dtypes import BYTES, F32, FLOATS, INTEGERS, S8, S32, label
+from .._core.dtypes import BYTES, FLOATS, INTEGERS, S8, label
 from .._core.errors import InvalidArgumentsError, UnimplementedError
-from .._core.geometry import channels_last
+from .._core.geometry import Padding, Sizes, channels_last
 from .._ffi.descs import with_tag
 from .._ffi.features import has_vnni
 from .._ffi.kernels import Spec, fast_kernel
 from .._ffi.threads import get_num_threads
-from .._lowering.chains import ADD
 from .._lowering.convolution.kernel import image_desc, is_fast, kind_of, settings_of
 from .._lowering.convolution.problem import convolution_cost
-from .._ops.conv import Padding, Sizes
 from .._ops.convolution import Convolve
 from .._plan.builder import Builder
 from .._plan.views import View
-from .base import Primitive, Steps
 from .desc import MemoryDesc
 from .operands import require_desc
+from .weighted import ARGUMENTS, Weighted
 
-_ARGUMENTS = ("src", "weights", "dst")
 
-
-class _Sliding(Primitive):
+class _Sliding(Weighted):
     _transposed = False
 
     def __init__(
@@ -63,50 +57,10 @@ class _Sliding(Primitive):
         after = tuple(pad - more for pad, more in zip(geometry.after, extra))
         self._settings = settings_of(geometry._replace(after=after))
         if dst is None:
-            exact = src.dtype in BYTES and weights.dtype in BYTES
-            exact = exact and not (self._attr.scales or self._attr.post_ops)
-            dtype = S32 if exact else src.dtype if src.dtype in FLOATS else F32
+            dtype = self._default_dtype(weights.dtype in BYTES)
             self._descs["dst"] = MemoryDesc(self._default_shape(), dtype, "any")
-        self._finish(self._convolution(), _ARGUMENTS, _ARGUMENTS)
-
-    @property
-    def weights_desc(self) -> MemoryDesc:
-        """The descriptor of the weights: reorder them to it once, if it was "any"."""
-        return self.arg_desc("weights")
-
-    @property
-    def bias_desc(self) -> MemoryDesc:
-        """The descriptor of the bias, or the empty one."""
-        return self.arg_desc("bias")
-
-    def __call__(
-        self,
-        src: Any,
-        weights: Any,
-        bias: Any = None,
-        *,
-        src_scale: Any = None,
-        weights_scale: Any = None,
-        dst_scale: Any = None,
-        src_zero_point: Any = None,
-        weights_zero_point: Any = None,
-        dst_zero_point: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
-    ) -> Any:
-        """Convolve. `post_args` has one operand for each binary post-op."""
-        given = {
-            "src": src,
-            "weights": weights,
-            "bias": bias,
-            "src_scale": src_scale,
-            "weights_scale": weights_scale,
-            "dst_scale": dst_scale,
-            "src_zero_point": src_zero_point,
-            "weights_zero_point": weights_zero_point,
-            "dst_zero_point": dst_zero_point,
-        }
-        return self._call(given, post_args, out)
+        op = Convolve(form=self._form, biased=bias is not None, as_onednn=True, **self._fields())
+        self._finish(op, ARGUMENTS, ARGUMENTS)
 
     def _check_support(self) -> None:
         for name, desc in self._descs.items():
@@ -121,20 +75,6 @@ class _Sliding(Primitive):
                 )
         if any(isinstance(granularity, PerGroup) for granularity in self._parameters.values()):
             raise UnimplementedError(f"{self._name}: oneDNN has no kernel for PerGroup")
-
-    def _convolution(self) -> Convolve:
-        before = [self._before(name) for name in ("src", "weights")]
-        names = ["src", *(str(n) for _, n in before[0]), "weights", *(str(n) for _, n in before[1])]
-        bias: Steps = [(ADD, "bias")] if "bias" in self._descs else []
-        return Convolve(
-            form=self._form,
-            before_x=tuple(link for link, _ in before[0]),
-            before_w=tuple(link for link, _ in before[1]),
-            biased=bool(bias),
-            fpmath=self._attr.fpmath,
-            as_onednn=True,
-            **self._chained(names, [*bias, *self._after()]),
-        )
 
     def _dst_shape(self, shapes: dict[str, Shape]) -> Shape:
         channels = self._form.groups * shapes["weights"][-len(shapes["src"])]

@@ -181,14 +181,7 @@ class BatchNorm(_ImagePrimitive):
         return self._call(given, post_args, out)
 
     def _operation(self, operands: dict[str, Operand]) -> Operation:
-        names = tuple(name for name in self._optional if name in operands)
-        for name in names:
-            x = operands[name][0]
-            if x.dtype.kind == "c" or x.shape not in ((), (1,), self._shape[1:2]):
-                raise InvalidArgumentsError(
-                    f"BatchNorm: {name} is {x.dtype} {x.shape}, not {self._shape[1]} reals"
-                )
-        return self._ops[names]
+        return self._ops[self._vectors(operands, self._shape[1])]
 
 
 class Concat(_ImagePrimitive):

@@ -1,27 +1,23 @@
 """The Matmul primitive."""
 
-from collections.abc import Sequence
 from operator import methodcaller
 from typing import Any
 
 from .._core.arrays import Shape, broadcasts_to
 from .._core.attributes import Attr, PerGroup
-from .._core.dtypes import BYTES, F32, FLOATS, FP8, NIBBLES, S32
+from .._core.dtypes import BYTES, FLOATS, FP8, NIBBLES
 from .._core.errors import InvalidArgumentsError
-from .._lowering.chains import ADD
 from .._lowering.matmul.compressed import Compression
 from .._lowering.matmul.layouts import weights_layout
 from .._ops.product import MatMul, product_shape
 from .._plan.views import View
-from .base import Primitive, Steps
 from .desc import MemoryDesc
 from .operands import require_desc
 from .support import masks_of
+from .weighted import ARGUMENTS, Weighted
 
-_ARGUMENTS = ("src", "weights", "dst")
 
-
-class Matmul(Primitive):
+class Matmul(Weighted):
     """dst = post_ops(src @ weights + bias), with scales and zero points from `attr`.
 
     All have one rank, and batch axes of size 1 broadcast. `dst` defaults to row-major: int32 for
@@ -51,54 +47,13 @@ class Matmul(Primitive):
         )
         require_desc(src, "Matmul: src")
         require_desc(weights, "Matmul: weights")
-        descs = dict(zip((*_ARGUMENTS, "bias"), arguments[:4]))
+        descs = dict(zip((*ARGUMENTS, "bias"), arguments[:4]))
         super().__init__(arguments, descs, attr, raw, impl)
         if dst is None:
-            exact = src.dtype in BYTES and not (self._attr.scales or self._attr.post_ops)
-            dtype = S32 if exact else src.dtype if src.dtype in FLOATS else F32
-            self._descs["dst"] = MemoryDesc(self._default_shape(), dtype)
+            self._descs["dst"] = MemoryDesc(self._default_shape(), self._default_dtype())
         self._decompresses = src.dtype in FLOATS and weights.dtype in BYTES + NIBBLES
-        self._finish(self._product(), _ARGUMENTS, _ARGUMENTS)
+        self._finish(self._product(), ARGUMENTS, ARGUMENTS)
         self._require_kernel("Matmul")
-
-    @property
-    def weights_desc(self) -> MemoryDesc:
-        """The descriptor of the weights: reorder them to it once, if it was "any"."""
-        return self.arg_desc("weights")
-
-    @property
-    def bias_desc(self) -> MemoryDesc:
-        """The descriptor of the bias, or the empty one."""
-        return self.arg_desc("bias")
-
-    def __call__(
-        self,
-        src: Any,
-        weights: Any,
-        bias: Any = None,
-        *,
-        src_scale: Any = None,
-        weights_scale: Any = None,
-        dst_scale: Any = None,
-        src_zero_point: Any = None,
-        weights_zero_point: Any = None,
-        dst_zero_point: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
-    ) -> Any:
-        """Multiply. `post_args` has one operand for each binary post-op."""
-        given = {
-            "src": src,
-            "weights": weights,
-            "bias": bias,
-            "src_scale": src_scale,
-            "weights_scale": weights_scale,
-            "dst_scale": dst_scale,
-            "src_zero_point": src_zero_point,
-            "weights_zero_point": weights_zero_point,
-            "dst_zero_point": dst_zero_point,
-        }
-        return self._call(given, post_args, out)
 
     def _product(self) -> MatMul:
         dtypes = self.src_desc.dtype, self.weights_desc.dtype
@@ -108,22 +63,8 @@ class Matmul(Primitive):
             {n: g for n, g in self._parameters.items() if "dst" not in n}, self.dst_desc.ndim
         )
         is_compressed = is_narrow or is_grouped or dtypes[1] in NIBBLES
-        (before_a, left), (before_b, right) = (
-            (tuple(link for link, _ in steps), [name, *(str(key) for _, key in steps)])
-            for name in ("src", "weights")
-            for steps in [self._before(name)]
-        )
-        bias: Steps = [(ADD, "bias")] if "bias" in self._descs else []
-        return MatMul(
-            before_a=before_a,
-            before_b=before_b,
-            fpmath=self._attr.fpmath,
-            compression=Compression(masks, self._decompresses, is_narrow)
-            if is_compressed
-            else None,
-            saturates=True,
-            **self._chained([*left, *right], [*bias, *self._after()]),
-        )
+        compression = Compression(masks, self._decompresses, is_narrow) if is_compressed else None
+        return MatMul(compression=compression, **self._fields())
 
     def _dst_shape(self, shapes: dict[str, Shape]) -> Shape:
         src, weights = shapes["src"], shapes["weights"]

@@ -165,15 +165,8 @@ class LayerNorm(_RowPrimitive):
         return shapes["src"]
 
     def _operation(self, operands: dict[str, Operand]) -> Operation:
-        names = tuple(name for name in self._optional if name in operands)
         length = (operands["src"][1] or operands["src"][0]).shape[-1]
-        for name in names:
-            x = operands[name][0]
-            if x.dtype.kind == "c" or x.shape not in ((), (1,), (length,)):
-                raise InvalidArgumentsError(
-                    f"LayerNorm: {name} is {x.dtype} {x.shape}, not {length} reals"
-                )
-        return self._ops[names]
+        return self._ops[self._vectors(operands, length)]
 
 
 class Reduction(_RowPrimitive):

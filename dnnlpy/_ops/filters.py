@@ -8,13 +8,13 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.convolving import by_channel
 from .._core.dtypes import F32
-from .._core.filters import FrozenFilters, frozen_filters, paired_rows
 from .._core.naming import public
 from .._core.quantized import Quantized
+from .._core.weights import PackedFilterWeights, is_pair_limited, pack_form, paired_rows
 from .._lowering.convolution.filters import Store
 from .._plan.buffers import sealed
 from .movement import astype
-from .quantization import quantize
+from .quantization import dequantize, quantize
 
 
 class FilterPack(Store):
@@ -25,21 +25,20 @@ class FilterPack(Store):
             super().__init__(values, bool(np.isfinite(values).all()), False)
             return
         rows = paired_rows(values)
-        pairs = rows[::2].astype(np.int16) + rows[1::2]
-        super().__init__(values, True, bool((np.abs(pairs) <= 128).all()))
+        super().__init__(values, True, is_pair_limited(rows))
         scales = np.broadcast_to(scale, len(values))
         self.scales = by_channel(scales.copy(), values.ndim)
         self.sums = by_channel((scales * rows.sum(0, dtype=np.int64)).astype(F32), values.ndim)
 
 
-class PackedFilters(FrozenFilters):
-    """Frozen filters for `conv` and `conv_transpose`. Make them with `pack`.
+class PackedFilters(PackedFilterWeights):
+    """Packed filters for `conv` and `conv_transpose`. Make them with `pack`.
 
     They keep each layout that a kernel has asked for, so a call never has to rearrange them again.
     """
 
     def __init__(self, weights: Any, dtype: Any = None) -> None:
-        weights = frozen_filters(weights, dtype, quantize, astype)
+        weights = pack_form(weights, dtype, quantize, dequantize, astype, filters=True)
         scale = weights.scale if isinstance(weights, Quantized) else None
         values = np.array(weights.values if isinstance(weights, Quantized) else weights, order="C")
         self._array = sealed(values)

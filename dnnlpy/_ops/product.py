@@ -3,15 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._core import formulas
-from .._core.algorithms import FINITE_OR_NAN, Link, with_operands
+from .._core.algorithms import Link, with_operands
 from .._core.arrays import Array, Shape, ceil_div
-from .._core.dtypes import BF16, BOOL, BYTES, F32, FLOATS, INTEGERS, S32, DType, float_result
-from .._core.errors import InvalidArgumentsError, InvalidTypeError
+from .._core.dtypes import BOOL, DType
+from .._core.errors import InvalidArgumentsError
 from .._lowering.matmul.compressed import Compression, compressed_matmul
 from .._lowering.matmul.lowering import matmul
 from .._lowering.matmul.packed import packed_matmul
@@ -20,28 +19,17 @@ from .._plan.builder import Builder
 from .._plan.machine import UNPACKED_READS, Cost, product_cost
 from .._plan.sharing import chunk_for
 from .._plan.views import View, broadcast_shapes
-from .operation import Operation, Result
+from .contraction import Contraction, rounded_for
+from .operation import Result
 from .packing import PackLayout
 
 _NUMPY_BLOCK = 1 << 20  # elements that NumPy may convert at a time
 
 
-@dataclass(frozen=True, eq=False)
-class MatMul(Operation):
-    """The operands are a's parts, then b's, then those of the links."""
-
-    before_a: tuple[Link, ...] = ()  # what turns quantized values into real ones
-    before_b: tuple[Link, ...] = ()
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatMul(Contraction):
     pack: PackLayout | None = None
-    fpmath: str = "strict"
     compression: Compression | None = None
-    saturates: bool = False  # whether an infinity may end as an integer dtype's largest value
-
-    takes_epilogue = True
-
-    def _split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], ...]:
-        b, rest = 1 + len(self.before_a), self.first_reusable
-        return operands[:b], operands[b:rest], operands[rest:]
 
     def follows(self, axis: int, dst: View, views: Sequence[View]) -> list[int | None] | None:
         left, right, _ = self._split(views)
@@ -71,39 +59,11 @@ class MatMul(Operation):
         shape = product_shape(
             f"matmul: a has shape {a.shape} and b has shape {b.shape}", a.shape, b.shape
         )
-        natural = self._natural_dtype(a.dtype, b.dtype)
-        if natural is not None and (self.dtype is None or self.dtype in FLOATS + INTEGERS):
-            result = Result(shape, natural if self.dtype is None else self.dtype)
-        elif self.pack or self.before_a or self.before_b:
-            raise InvalidTypeError(
-                f"matmul: with a pack or a Quantized, all dtypes must be float32 or narrower; "
-                f"got {a.dtype}, {b.dtype} and dtype={self.dtype}. Use dn.astype(x, np.float32)"
-            )
-        else:
-            sample = self.attempt(np.matmul, np.ones(1, a.dtype), np.ones(1, b.dtype))
-            dtype = sample.dtype if self.dtype is None else self.dtype
-            self.check_real(int(b.dtype.kind == "c"), b if b.dtype.kind == "c" else a, dtype)
-            asked = f"matmul: oneDNN has no kernel for dtype={dtype}, so NumPy computes this"
-            warning = self.fallback(views, 2) if natural is None else asked
-            result = Result(shape, dtype, fallback=warning)
+        result = self._result(views, shape)
         for index, view in enumerate(rest, self.first_reusable):
             self.check_broadcast(index, view, shape)
             self.check_real(index, view, result.dtype)
         return result
-
-    def _natural_dtype(self, a: DType, b: DType) -> DType | None:
-        if self.pack:
-            if self.pack.kind.dtype == F32 or a.kind == "c":
-                return float_result(a, F32)
-            return BF16 if (a, self.pack.kind.dtype) == (BF16, BF16) else F32
-        if self.before_a or self.before_b:
-            return float_result(a, b, F32)
-        return S32 if a in BYTES and b in BYTES else float_result(a, b)
-
-    def _links_into(self, dtype: DType, operands: Sequence[Any]) -> tuple[Link, ...]:
-        """The links, and for an integer result one more, so that an infinity does not saturate."""
-        may_be_infinite = not self.saturates and any(x.dtype.kind not in "biu" for x in operands)
-        return (*self.links, *[FINITE_OR_NAN] * (dtype.kind in "iu" and may_be_infinite))
 
     def lower(self, b: Builder, dst: View, views: Sequence[View]) -> None:
         left, right, rest = self._split(views)
@@ -131,8 +91,7 @@ class MatMul(Operation):
 
     def formula(self, *arrays: Array) -> Array:
         (a,), (b,), rest = self._split(arrays)
-        asked = [] if self.dtype is None or self.dtype.kind not in "iufc" else [self.dtype]
-        product = _numpy_matmul(a, b, np.result_type(np.matmul(a.flat[:0], b.flat[:0]), *asked))
+        product = _numpy_matmul(a, b, self._summing_dtype(a, b))
         dtype = product.dtype if self.dtype is None else self.dtype
         if self.links and product.dtype.kind in "biu" and not _are_whole(self.links, rest):
             product = formulas.as_floats(product)
@@ -140,8 +99,7 @@ class MatMul(Operation):
         for link, operand in with_operands(self._links_into(dtype, arrays), rest):
             value = formulas.apply(link, value, operand)
             value = value.astype(product.dtype) if value.dtype == BOOL else value
-        rounds = dtype.kind in "iu" and (value.dtype.kind == "f" or dtype in BYTES)
-        return formulas.saturate(value, dtype) if rounds else value
+        return rounded_for(dtype, value)
 
     def reference(self, *arrays: Array) -> Array:
         left, right, rest = self._split(arrays)

@@ -11,13 +11,19 @@ from .._core.algorithms import FINITE_OR_NAN, QUANTIZE, Link
 from .._core.arguments import layout_axes
 from .._core.arrays import Array, as_array
 from .._core.dtypes import BYTES, F32, S32, as_dtype, float_result
-from .._core.filters import FrozenFilters, are_filters, frozen_filters
 from .._core.formulas import as_floats
 from .._core.naming import named
 from .._core.post_ops import PostOp, checked
 from .._core.quantized import Quantized, along, quantization_of
 from .._core.scalars import is_python_scalar, scalar_beside, within_range
-from .._core.weights import PackedWeights, checked_activations, pack_form
+from .._core.weights import (
+    Pack,
+    PackedFilterWeights,
+    PackedWeights,
+    are_filters,
+    checked_activations,
+    pack_form,
+)
 
 
 def _finish(result: Array, out: Array | None) -> Array:
@@ -161,7 +167,7 @@ def dequantize(q: Quantized, *, out: Array | None = None) -> Array:
 def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Any:
     """Weights for this module's `matmul` or `conv`, rounded or quantized as dn.pack does it."""
     if are_filters(weights) and activations is None:
-        return FrozenFilters(frozen_filters(weights, dtype, quantize, astype))
+        return PackedFilterWeights(pack_form(weights, dtype, quantize, dequantize, astype, True))
     matrix = pack_form(weights, dtype, quantize, dequantize, astype)
     return PackedWeights(matrix, checked_activations(activations, matrix.dtype))
 
@@ -178,21 +184,44 @@ def matmul(
     out_zero_point: Any = None,
 ) -> Array:
     """post_ops(a @ b + bias). An integer `dtype` rounds and saturates; a float one is ignored."""
-    a, b = (x if isinstance(x, Quantized | PackedWeights) else as_array(x, "x") for x in (a, b))
-    whole = a.dtype.kind in "biu" and b.dtype.kind in "biu" and not isinstance(b, PackedWeights)
+
+    def sums(x: Array, w: Array | Pack) -> Array:
+        if isinstance(w, Pack):
+            return formulas.packed_product(x, w.weights, w.activations is not None)
+        return np.asarray(x @ w)
+
+    left, right = (_factor(x, PackedWeights) for x in (a, b))
+    return _contraction(sums, left, right, bias, post_ops, dtype, out, out_scale, out_zero_point)
+
+
+def _factor(x: Any, pack: type[Pack]) -> Any:
+    return x if isinstance(x, (Quantized, pack)) else as_array(x, "x")
+
+
+def _contraction(
+    sums: Callable[[Array, Any], Array],
+    a: Any,
+    b: Any,
+    bias: Any,
+    post_ops: Iterable[PostOp],
+    dtype: Any,
+    out: Array | None,
+    scale: Any,
+    zero_point: Any,
+) -> Array:
+    """A matmul or a conv, whose `sums` takes an array, and an array or a pack."""
+    whole = a.dtype.kind in "biu" and b.dtype.kind in "biu" and not isinstance(b, Pack)
     if dtype is not None:
         dtype = as_dtype(dtype)
-    elif out_scale is not None and out is not None:
+    elif scale is not None and out is not None:
         dtype = out.dtype
     elif whole and not isinstance(a, Quantized) and not isinstance(b, Quantized):
         dtype = S32 if a.dtype in BYTES and b.dtype in BYTES else np.result_type(a, b)
-    if isinstance(b, PackedWeights):
-        value = formulas.packed_product(_real(a), b.weights, b.activations is not None)
-    elif whole and dtype is not None and dtype.kind in "biu" and dtype not in BYTES:
-        value = (_whole(a) @ _whole(b)).astype(dtype)  # wraps, as NumPy's integers do
+    if whole and dtype is not None and dtype.kind in "biu" and dtype not in BYTES:
+        value = sums(_whole(a), _whole(b)).astype(dtype)  # wraps, as NumPy's integers do
     else:
         with np.errstate(all="ignore"):
-            value = _real(a) @ _real(b)
+            value = sums(_real(a), b if isinstance(b, Pack) else _real(b))
     steps = [*[post.add(bias)] * (bias is not None), *checked(post_ops)]
     for link, operand in steps:
         operand = out if link.name == "sum" else operand
@@ -202,9 +231,9 @@ def matmul(
     if dtype is None or dtype.kind not in "iu":
         return _finish(value if dtype == np.bool_ else as_floats(value), out)
     if dtype in BYTES:
-        scale = np.float32(1) if out_scale is None else np.asarray(out_scale, F32)
-        zero_point = np.asarray(0 if out_zero_point is None else out_zero_point)
-        value = formulas.chain(QUANTIZE, as_floats(value), np.asarray(scale), zero_point)
+        scale = np.asarray(1 if scale is None else scale, F32)
+        zero_point = np.asarray(0 if zero_point is None else zero_point)
+        value = formulas.chain(QUANTIZE, as_floats(value), scale, zero_point)
     if value.dtype.kind not in "iu":
         value = formulas.saturate(formulas.apply(FINITE_OR_NAN, value), dtype).astype(np.int64)
     return _finish(value, out)

@@ -15,5 +15,5 @@ ARGUMENTS["operand"] = ARGUMENTS["b"]
 NOT_NUMERICAL = {
     *("cache_clear", "cache_info", "set_cache_limit", "explain", "info"),
     *("get_num_threads", "set_num_threads", "threads"),
-    *("compare", "freeze", "fuse"),
+    *("compare", "freeze", "from_verbose", "fuse"),
 }

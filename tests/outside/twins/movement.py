@@ -5,6 +5,7 @@ import numpy as np
 from outside import floats
 
 ARGUMENTS = {
+    "take.indices": [np.array([[2, 0], [-1, 2]]), [1], 2],
     "axes": [(1, 2, 0), (0, -1, 1)],
     "astype.dtype": [np.float16, ml_dtypes.bfloat16, np.int8, np.int32, np.float64, bool],
 }
@@ -14,6 +15,10 @@ CALLS = {
         for source, target in [("nhwc", "nchw"), ("nchw", "nhwc"), ("oihw", "hwio")]
     ]
 }
+
+
+def take(x, indices, axis=0):
+    return np.take(x, indices, axis)
 
 
 def convert_layout(x, source, target):

@@ -14,10 +14,14 @@ BY_COLUMN = Quantized(B8, 2.0 ** -np.arange(4, 11), np.arange(7) - 3, axis=1)
 
 ARGUMENTS = {
     "dequantize.q": [QA, BY_COLUMN],
-    "pack.weights": [W],
-    "pack.dtype": [ml_dtypes.bfloat16],
 }
 CALLS = {
+    "pack": [
+        {"weights": W},
+        {"weights": W, "dtype": ml_dtypes.bfloat16},
+        {"weights": floats(4, 3, 2, 2), "dtype": ml_dtypes.bfloat16},
+        {"weights": Quantized(B8, BY_COLUMN.scale, axis=1), "dtype": "s8", "activations": np.int16},
+    ],
     "matmul": [
         {"a": X, "b": W},
         {"a": X, "b": W, "bias": BIAS},
@@ -58,7 +62,9 @@ def quantize(x, dtype=np.int8, axis=None, scale=None, zero_point=0):
     return in_onnx("QuantizeLinear", x, scale, zero_points, axis=axis or 0), scale, zero_point
 
 
-def pack(weights, dtype=None):
+def pack(weights, dtype=None, activations=None):
+    if isinstance(weights, Quantized):
+        return weights.values, weights.scale, weights.zero_point
     return in_torch(lambda w: w.to(torch.bfloat16 if dtype else torch.float32).double(), weights)
 
 
