@@ -7,14 +7,16 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ._core.algorithms import BINARY, ELTWISE, Link, find
+from ._core.algorithms import BINARY, ELTWISE, BinaryName, EltwiseName, Link, find
 from ._core.arguments import as_float
 from ._core.errors import InvalidArgumentsError
 from ._core.naming import named
-from ._core.post_ops import PostOp
+from ._core.post_ops import PostOp, PostOperand
 
 
-def eltwise(algorithm: str, alpha: float | None = None, beta: float | None = None) -> PostOp:
+def eltwise(
+    algorithm: EltwiseName, alpha: float | None = None, beta: float | None = None
+) -> PostOp:
     """Any eltwise algorithm, by oneDNN's name and with oneDNN's alpha and beta."""
     row = find(algorithm, ELTWISE)
     alpha = row.alpha if alpha is None else as_float(alpha, f"{algorithm}: alpha")
@@ -26,7 +28,7 @@ def eltwise(algorithm: str, alpha: float | None = None, beta: float | None = Non
     return PostOp(Link(row.name, alpha, beta))
 
 
-def binary(algorithm: str, operand: Any) -> PostOp:
+def binary(algorithm: BinaryName | Literal["power"], operand: PostOperand) -> PostOp:
     """Any binary algorithm by name: result = algorithm(result, operand)."""
     return PostOp(Link(find(algorithm, BINARY).name), operand)
 
@@ -73,13 +75,13 @@ def clip(lo: float | None = None, hi: float | None = None) -> PostOp:
     return eltwise("clip", min(lo, hi), hi)
 
 
-def _fixed(name: str, doc: str, post_op: PostOp | None = None) -> Callable[[], PostOp]:
+def _fixed(name: Any, doc: str, post_op: PostOp | None = None) -> Callable[[], PostOp]:
     made = post_op or eltwise(name)
     return named(lambda: made, name, doc)
 
 
-def _paired(name: str, doc: str) -> Callable[[Any], PostOp]:
-    link = binary(name, None).link
+def _paired(name: str, doc: str) -> Callable[[PostOperand], PostOp]:
+    link = Link(find(name, BINARY).name)
     return named(lambda operand: PostOp(link, operand), name, doc)
 
 

@@ -78,12 +78,13 @@ EltwiseName = Literal[
     "eltwise_sqrt", "eltwise_square", "eltwise_swish", "eltwise_tanh",
 ]
 BinaryName = Literal[
-    "add", "sub", "mul", "div", "max", "min", "ge", "gt", "le", "lt", "eq", "ne", "select",
+    "add", "sub", "mul", "div", "max", "min", "ge", "gt", "le", "lt", "eq", "ne",
     "subtract", "multiply", "divide", "maximum", "minimum", "greater_equal", "greater",
     "less_equal", "less", "equal", "not_equal", "binary_add", "binary_sub", "binary_mul",
     "binary_div", "binary_max", "binary_min", "binary_ge", "binary_gt", "binary_le", "binary_lt",
-    "binary_eq", "binary_ne", "binary_select",
+    "binary_eq", "binary_ne",
 ]
+SelectName = Literal["select", "binary_select"]
 ReductionName = Literal[
     "max", "min", "sum", "mul", "mean", "norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max",
     "norm_lp_power_p_sum", "reduction_max", "reduction_min", "reduction_sum", "reduction_mul",

@@ -1,6 +1,6 @@
 """What users pass, turned into plain ndarrays."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +10,19 @@ from .errors import InvalidArgumentsError, InvalidTypeError
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
+
+
+class _Tensor(Protocol):
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _Convertible(Protocol):
+    def __array__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+# What `out` may be, and what an operand may be. `complex` admits floats and integers too.
+Output = Array | _Tensor
+ArrayLike = Output | _Convertible | complex | list[Any] | tuple[Any, ...] | range | memoryview
 
 
 def as_array(value: Any, name: str, *, numbers: bool = True) -> Array:

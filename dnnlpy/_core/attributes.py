@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal, get_args
 
 from .arguments import as_axis, as_ints
 from .arrays import Shape
@@ -11,7 +11,8 @@ from .errors import InvalidArgumentsError, InvalidTypeError
 from .naming import public
 from .post_ops import PostOp, checked
 
-FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
+FpmathMode = Literal["strict", "bf16", "f16", "tf32", "any"]
+FPMATH_MODES = get_args(FpmathMode)
 
 
 @dataclass(frozen=True)
@@ -83,14 +84,14 @@ class Attr:
     scales: Mapping[str, Granularity]
     zero_points: Mapping[str, Granularity]
     post_ops: tuple[PostOp, ...]
-    fpmath: str
+    fpmath: FpmathMode
 
     def __init__(
         self,
         scales: Mapping[str, Granularity] | None = None,
         zero_points: Mapping[str, Granularity] | None = None,
         post_ops: Iterable[PostOp] = (),
-        fpmath: str = "strict",
+        fpmath: FpmathMode = "strict",
     ) -> None:
         if fpmath not in FPMATH_MODES:
             raise InvalidArgumentsError(f"fpmath is one of {FPMATH_MODES}, not {fpmath!r}")

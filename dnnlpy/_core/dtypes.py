@@ -10,6 +10,7 @@ from ml_dtypes import bfloat16 as bfloat16
 from .errors import InvalidTypeError
 
 DType = np.dtype[Any]
+DTypeLike = DType | type[Any] | str  # such as np.float32, "float32" or "f32"
 
 F64: DType = np.dtype(np.float64)
 F32: DType = np.dtype(np.float32)

@@ -1,11 +1,22 @@
 """The post-op as a plain value."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .algorithms import BINARY, ELTWISE, Link
+from .arrays import ArrayLike
 from .errors import InvalidTypeError
 from .naming import public
+
+
+class _Descriptor(Protocol):
+    """A MemoryDesc, which this layer cannot name."""
+
+    @property
+    def tag(self) -> str: ...
+
+
+PostOperand = ArrayLike | _Descriptor
 
 
 class PostOp(NamedTuple):

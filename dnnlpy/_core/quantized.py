@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .arguments import as_axis
-from .arrays import Array, Shape, as_array, integer_range
+from .arrays import Array, ArrayLike, Shape, as_array, integer_range
 from .dtypes import BYTES, F32, S8, S32, U8, DType, as_dtype
 from .errors import InvalidArgumentsError, InvalidTypeError
 from .naming import public
@@ -27,7 +27,11 @@ class Quantized:
     __array_ufunc__ = None
 
     def __init__(
-        self, values: Any, scale: Any, zero_point: Any = 0, axis: int | None = None
+        self,
+        values: ArrayLike,
+        scale: ArrayLike,
+        zero_point: ArrayLike = 0,
+        axis: int | None = None,
     ) -> None:
         values = as_array(values, "Quantized: values")
         if values.dtype not in BYTES:

@@ -1,6 +1,6 @@
 """Python scalars beside arrays, which never widen the result."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from .dtypes import FLOATS, DType, native
 from .errors import InvalidArgumentsError
 
 
-def is_python_scalar(value: Any) -> bool:
+def is_python_scalar(value: Any) -> TypeGuard[complex]:
     return type(value) in (float, int, bool, complex)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.arguments import as_ints
 from .._core.arrays import Shape
-from .._core.dtypes import NIBBLES, DType, as_dtype, label
+from .._core.dtypes import NIBBLES, DType, DTypeLike, as_dtype, label
 from .._core.errors import Error, InvalidArgumentsError, InvalidTypeError
 from .._core.naming import public
 from .._ffi import descs
@@ -49,7 +49,7 @@ class MemoryDesc:
     def __new__(
         cls,
         shape: Sequence[int],
-        dtype: Any = "f32",
+        dtype: DTypeLike = "f32",
         tag: str | None = None,
         strides: Sequence[int] | None = None,
     ) -> "MemoryDesc":

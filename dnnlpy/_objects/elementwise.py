@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import post
-from .._core.algorithms import BINARY, BinaryName, EltwiseName, Link, find
-from .._core.arrays import Shape, broadcasts_to
+from .._core.algorithms import BINARY, BinaryName, EltwiseName, Link, SelectName, find
+from .._core.arrays import ArrayLike, Output, Shape, broadcasts_to
 from .._core.attributes import Attr, PerGroup
 from .._core.dtypes import S8
 from .._core.errors import InvalidArgumentsError, UnimplementedError
@@ -17,7 +17,7 @@ from .._ops.selection import Select
 from .._plan.views import broadcast_shapes
 from .base import Primitive, as_is
 from .desc import MemoryDesc
-from .memory import described
+from .memory import Memory, described
 from .operands import Operand, require_desc
 
 _SCALED = Elementwise("Binary", ("src", "scale"), links=(Link("mul"),))
@@ -59,7 +59,13 @@ class Eltwise(Primitive):
         )
         self._require_kernel(f"Eltwise {algorithm}")
 
-    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
+    def __call__(
+        self,
+        src: ArrayLike,
+        *,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
+    ) -> Any:
         """Apply the algorithm. `out` may be `src`."""
         return self._call({"src": src}, post_args, out)
 
@@ -85,7 +91,7 @@ class Binary(Primitive):
 
     def __init__(
         self,
-        algorithm: BinaryName,
+        algorithm: BinaryName | SelectName,
         src0: MemoryDesc,
         src1: MemoryDesc,
         dst: MemoryDesc | None = None,
@@ -122,14 +128,14 @@ class Binary(Primitive):
 
     def __call__(
         self,
-        src0: Any,
-        src1: Any,
-        condition: Any = None,
+        src0: ArrayLike,
+        src1: ArrayLike,
+        condition: ArrayLike | None = None,
         *,
-        src0_scale: Any = None,
-        src1_scale: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        src0_scale: ArrayLike | None = None,
+        src1_scale: ArrayLike | None = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Apply the algorithm. `out` may be either source."""
         given = {"src0": src0, "src1": src1, "condition": condition}
@@ -183,14 +189,14 @@ class Reorder(Primitive):
 
     def __call__(
         self,
-        src: Any,
+        src: ArrayLike,
         *,
-        src_scale: Any = None,
-        dst_scale: Any = None,
-        src_zero_point: Any = None,
-        dst_zero_point: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        src_scale: ArrayLike | None = None,
+        dst_scale: ArrayLike | None = None,
+        src_zero_point: ArrayLike | None = None,
+        dst_zero_point: ArrayLike | None = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Copy `src`."""
         scales = {"src_scale": src_scale, "dst_scale": dst_scale}

@@ -5,11 +5,11 @@ from typing import Any, get_args
 
 from .._core.algorithms import PrintedPooling, PrintedResampling, choose
 from .._core.arguments import as_axis, as_tolerance
-from .._core.arrays import Shape
+from .._core.arrays import ArrayLike, Output, Shape
 from .._core.attributes import Attr
 from .._core.dtypes import BYTES, FLOATS, INTEGERS, DType
 from .._core.errors import InvalidArgumentsError, InvalidTypeError, UnimplementedError
-from .._core.geometry import channels_last, geometry_of, spatial_rank
+from .._core.geometry import Padding, Sizes, channels_last, geometry_of, spatial_rank
 from .._core.sampling import PoolingAlgorithm, ResizeMode
 from .._ops import channel_norms
 from .._ops.joining import Concatenate, joined_shape
@@ -17,6 +17,7 @@ from .._ops.operation import Operation
 from .._ops.pooling import Pool, Resize, check_resizable, pooled_sizes
 from .base import Primitive
 from .desc import MemoryDesc
+from .memory import Memory
 from .operands import Operand, require_desc
 
 
@@ -65,10 +66,10 @@ class Pooling(_ImagePrimitive):
         algorithm: PoolingAlgorithm | PrintedPooling,
         src: MemoryDesc,
         dst: MemoryDesc | None = None,
-        kernel: int | Sequence[int] | None = None,
-        strides: int | Sequence[int] | None = None,
-        padding: Any = 0,
-        dilations: int | Sequence[int] = 1,
+        kernel: Sizes | None = None,
+        strides: Sizes | None = None,
+        padding: Padding = 0,
+        dilations: Sizes = 1,
         attr: Attr | None = None,
         *,
         raw: bool = False,
@@ -90,7 +91,13 @@ class Pooling(_ImagePrimitive):
         chained = self._chained(["src"], self._after())
         self._finish(Pool(**chained, sizes=sizes, algorithm=algorithm, geometry=g))
 
-    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
+    def __call__(
+        self,
+        src: ArrayLike,
+        *,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
+    ) -> Any:
         """Pool `src`."""
         return self._call({"src": src}, post_args, out)
 
@@ -123,7 +130,13 @@ class Resampling(_ImagePrimitive):
         chained = self._chained(["src"], self._after())
         self._finish(Resize(**chained, sizes=dst.shape[2:], mode=algorithm))
 
-    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
+    def __call__(
+        self,
+        src: ArrayLike,
+        *,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
+    ) -> Any:
         """Resize `src`."""
         return self._call({"src": src}, post_args, out)
 
@@ -167,14 +180,14 @@ class BatchNorm(_ImagePrimitive):
 
     def __call__(
         self,
-        src: Any,
-        mean: Any,
-        variance: Any,
-        scale: Any = None,
-        shift: Any = None,
+        src: ArrayLike,
+        mean: ArrayLike,
+        variance: ArrayLike,
+        scale: ArrayLike | None = None,
+        shift: ArrayLike | None = None,
         *,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Normalize `src`, which may also be `out`."""
         given = {"src": src, "mean": mean, "variance": variance, "scale": scale, "shift": shift}
@@ -213,7 +226,7 @@ class Concat(_ImagePrimitive):
         self._settings = (axis,)
         self._finish(Concatenate(**self._chained(self._parts, []), axis=axis))
 
-    def __call__(self, srcs: Sequence[Any], *, out: Any = None) -> Any:
+    def __call__(self, srcs: Sequence[ArrayLike], *, out: Output | Memory | None = None) -> Any:
         """Join `srcs`, a list with one operand for each part."""
         if not isinstance(srcs, list | tuple) or len(srcs) != len(self._parts):
             raise InvalidArgumentsError(f"Concat: srcs must list {len(self._parts)} operands")

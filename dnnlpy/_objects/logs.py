@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import post
 from .._core.arrays import Shape
@@ -116,7 +116,7 @@ def attributes(line: Line, dst: MemoryDesc) -> Attr:
         [entry.split(":") for entry in re.split(r"\+(?=[a-z])", found.pop(name, "")) if entry]
         for name in ("scales", "zero-points", "post-ops")
     )
-    fpmath = found.pop("fpmath", "strict").split(":")[0]
+    fpmath: Any = found.pop("fpmath", "strict").split(":")[0]
     if found:
         raise unbound(f"the attribute {', '.join(found)}")
     return Attr(
@@ -144,7 +144,7 @@ def _granularity(
     raise unbound(f"{what} of the form {':'.join((mask, *rest))}")
 
 
-def _post_op(dst: MemoryDesc, name: str, *rest: str) -> PostOp:
+def _post_op(dst: MemoryDesc, name: Any, *rest: str) -> PostOp:
     if name == "sum" and rest[1:] in ((), ("0",), ("0", label(dst.dtype))):
         return post.accumulate(float(rest[0]) if rest else 1.0)
     if name.startswith("eltwise_") and len(rest) <= 2:

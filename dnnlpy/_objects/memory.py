@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array, Shape, as_array
+from .._core.arrays import Array, ArrayLike, Shape, as_array
 from .._core.dtypes import NIBBLES, S8, U8, DType
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._core.naming import public
@@ -102,7 +102,7 @@ class Memory:
         return self._known
 
     @classmethod
-    def from_numpy(cls, array: Any) -> "Memory":
+    def from_numpy(cls, array: ArrayLike) -> "Memory":
         """The array's own memory, which is kept alive. An int4 array is copied, two to a byte."""
         array = as_array(array, "array")
         array = array if array.ndim else array.reshape(1)

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._core.algorithms import REDUCTIONS, Link, ReductionName, choose
 from .._core.arguments import as_axis, as_float, as_tolerance
-from .._core.arrays import Shape
+from .._core.arrays import ArrayLike, Output, Shape
 from .._core.attributes import Attr
 from .._core.dtypes import BYTES, F32, FLOATS, INTEGERS, DType
 from .._core.errors import InvalidArgumentsError, UnimplementedError
@@ -20,6 +20,7 @@ from .._ops.reduction import Reduce
 from .base import Primitive, Steps
 from .desc import MemoryDesc, show
 from .elementwise import like
+from .memory import Memory
 from .operands import Operand, require_desc
 from .stages import Stage, in_turn
 
@@ -73,12 +74,12 @@ class Softmax(_RowPrimitive):
 
     def __call__(
         self,
-        src: Any,
+        src: ArrayLike,
         *,
-        src_scale: Any = None,
-        dst_scale: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        src_scale: ArrayLike | None = None,
+        dst_scale: ArrayLike | None = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Normalize `src`, which may also be `out`."""
         given = {"src": src, "src_scale": src_scale, "dst_scale": dst_scale}
@@ -125,16 +126,16 @@ class LayerNorm(_RowPrimitive):
 
     def __call__(
         self,
-        src: Any,
-        scale: Any = None,
-        shift: Any = None,
-        mean: Any = None,
-        variance: Any = None,
+        src: ArrayLike,
+        scale: ArrayLike | None = None,
+        shift: ArrayLike | None = None,
+        mean: ArrayLike | None = None,
+        variance: ArrayLike | None = None,
         *,
-        src_scale: Any = None,
-        dst_scale: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        src_scale: ArrayLike | None = None,
+        dst_scale: ArrayLike | None = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Normalize `src`, which may also be `out`."""
         given = {"src": src, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
@@ -203,7 +204,13 @@ class Reduction(_RowPrimitive):
         op = Reduce("Reduction", ("src",), short, axes, p, eps)
         self._finish_with(self._then_attributes(Stage(op, "src")), FLOATS + INTEGERS, scaled=())
 
-    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
+    def __call__(
+        self,
+        src: ArrayLike,
+        *,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
+    ) -> Any:
         """Reduce `src`."""
         return self._call({"src": src}, post_args, out)
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._core.arrays import ArrayLike, Output
 from .._core.dtypes import BYTES, F32, FLOATS, S32, DType
 from .._lowering.chains import ADD
 from .base import Primitive, Steps
 from .desc import MemoryDesc
+from .memory import Memory
 
 ARGUMENTS = ("src", "weights", "dst")  # each may have a scale and a zero point
 
@@ -26,18 +28,18 @@ class Weighted(Primitive):
 
     def __call__(
         self,
-        src: Any,
-        weights: Any,
-        bias: Any = None,
+        src: ArrayLike,
+        weights: ArrayLike,
+        bias: ArrayLike | None = None,
         *,
-        src_scale: Any = None,
-        weights_scale: Any = None,
-        dst_scale: Any = None,
-        src_zero_point: Any = None,
-        weights_zero_point: Any = None,
-        dst_zero_point: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        src_scale: ArrayLike | None = None,
+        weights_scale: ArrayLike | None = None,
+        dst_scale: ArrayLike | None = None,
+        src_zero_point: ArrayLike | None = None,
+        weights_zero_point: ArrayLike | None = None,
+        dst_zero_point: ArrayLike | None = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Apply `weights` to `src`, and return dst.
 

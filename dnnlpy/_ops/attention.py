@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from .._core import attention as formula
 from .._core.arguments import as_float
-from .._core.arrays import Array
+from .._core.arrays import Array, ArrayLike, Output
 from .._core.dtypes import FLOATS, float_result, native
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._core.formulas import as_floats
@@ -93,14 +92,14 @@ def _attention(masked: bool, causal: bool, scale: float | None) -> Attention:
 
 
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
-    mask: Any = None,
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
     causal: bool = False,
     scale: float | None = None,
     *,
-    out: Any = None,
+    out: Output | None = None,
 ) -> Array:
     """softmax(scale * q @ k.mT + mask) @ v, without ever holding all the scores.
 

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from .._core import formulas, sampling
 from .._core.arguments import as_int, as_tolerance
-from .._core.arrays import Array
+from .._core.arrays import Array, ArrayLike, Output
 from .._core.dtypes import float_result
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._lowering.images import normalizing
@@ -89,7 +88,13 @@ _group_norm_of = lru_cache(64)(GroupNorm)
 
 
 def group_norm(
-    x: Any, groups: int, scale: Any = None, shift: Any = None, eps: float = 1e-5, *, out: Any = None
+    x: ArrayLike,
+    groups: int,
+    scale: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    out: Output | None = None,
 ) -> Array:
     """(x - mean) / sqrt(variance + eps) * scale + shift, over each group of each image's channels.
 

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from .._core.arrays import Array
+from .._core.arrays import Array, ArrayLike, Output
 from .._core.convolving import Form, by_channel, form_of
-from .._core.dtypes import S8, as_dtype
+from .._core.dtypes import S8, DTypeLike, as_dtype
 from .._core.errors import InvalidTypeError
 from .._core.geometry import Padding, Sizes
 from .._core.post_ops import PostOp
 from .._core.quantized import Quantized
+from .._core.weights import PackedFilterWeights
 from .contraction import Ending, Links, append_ending, factors, fields_of
 from .convolution import Convolve
 from .dispatch import apply, as_operand
@@ -21,19 +22,19 @@ _known_form = lru_cache(1024, typed=True)(form_of)
 
 
 def conv(
-    x: Any,
-    w: Any,
-    bias: Any = None,
+    x: ArrayLike | Quantized,
+    w: ArrayLike | Quantized | PackedFilterWeights,
+    bias: ArrayLike | None = None,
     stride: Sizes = 1,
     padding: Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
     post_ops: Iterable[PostOp] = (),
-    dtype: Any = None,
-    out: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     *,
-    out_scale: Any = None,
-    out_zero_point: Any = None,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
 ) -> Array:
     """Slide filters over images, as PyTorch's conv1d, conv2d and conv3d do.
 
@@ -59,17 +60,17 @@ def conv(
 
 
 def conv_transpose(
-    x: Any,
-    w: Any,
-    bias: Any = None,
+    x: ArrayLike | Quantized,
+    w: ArrayLike | Quantized | PackedFilterWeights,
+    bias: ArrayLike | None = None,
     stride: Sizes = 1,
     padding: Padding = 0,
     output_padding: Sizes = 0,
     dilation: Sizes = 1,
     groups: int = 1,
     post_ops: Iterable[PostOp] = (),
-    dtype: Any = None,
-    out: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
 ) -> Array:
     """Add up a copy of the filters for each element of x, as PyTorch's conv_transpose2d does.
 

@@ -12,7 +12,7 @@ from numpy import ndarray
 from .. import post
 from .._core import formulas
 from .._core.algorithms import Link
-from .._core.arrays import Array, Shape
+from .._core.arrays import Array, ArrayLike, Output, Shape
 from .._core.dtypes import BOOL, F32, FLOATS, U8, DType, float_result
 from .._core.errors import InvalidArgumentsError
 from .._core.naming import named
@@ -107,11 +107,11 @@ _BINARY_DOC = "Takes arrays or scalars that broadcast together. The result goes 
 
 
 class Unary(Protocol):
-    def __call__(self, x: Any, *, out: Any = None) -> Array: ...
+    def __call__(self, x: ArrayLike, *, out: Output | None = None) -> Array: ...
 
 
 class Binary(Protocol):
-    def __call__(self, a: Any, b: Any, *, out: Any = None) -> Array: ...
+    def __call__(self, a: ArrayLike, b: ArrayLike, *, out: Output | None = None) -> Array: ...
 
 
 @lru_cache(256)
@@ -128,7 +128,7 @@ def _with_operands(name: str, *links: Link) -> Elementwise:
 def _unary(maker: Callable[[], PostOp]) -> Unary:
     op = _operation(maker.__name__, maker().link)
 
-    def function(x: Any, *, out: Any = None) -> Array:
+    def function(x: ArrayLike, *, out: Output | None = None) -> Array:
         return apply_unary(op, x, out)
 
     return named(function, maker.__name__, f"{maker.__doc__}\n\n{_UNARY_DOC}")
@@ -138,7 +138,7 @@ def _binary(maker: Callable[[Any], PostOp]) -> Binary:
     link = maker(None).link
     op = BINARY_OPERATIONS[maker.__name__] = _operation(maker.__name__, link)
 
-    def function(a: Any, b: Any, *, out: Any = None) -> Array:
+    def function(a: ArrayLike, b: ArrayLike, *, out: Output | None = None) -> Array:
         if type(a) is ndarray and out is None:
             if type(b) is ndarray:
                 return apply_binary(op, a, b)
@@ -202,13 +202,21 @@ not_equal = _binary(post.not_equal)
 _power = _binary(post.power)
 
 
-def gelu(x: Any, approximate: Literal["none", "tanh"] = "none", *, out: Any = None) -> Array:
-    """x * Phi(x), or its tanh form if `approximate` is "tanh". Otherwise as `relu`."""
+def gelu(
+    x: ArrayLike, approximate: Literal["none", "tanh"] = "none", *, out: Output | None = None
+) -> Array:
+    """x * Phi(x), or its tanh form if `approximate` is "tanh".
+
+    Takes any array. The result, in `out` if given, has its shape and float dtype.
+    """
     return apply_unary(_operation("gelu", post.gelu(approximate).link), x, out)
 
 
-def leaky_relu(x: Any, negative_slope: float = 0.01, *, out: Any = None) -> Array:
-    """x where it is positive, else negative_slope * x. Otherwise as `relu`."""
+def leaky_relu(x: ArrayLike, negative_slope: float = 0.01, *, out: Output | None = None) -> Array:
+    """x where it is positive, else negative_slope * x.
+
+    Takes any array. The result, in `out` if given, has its shape and float dtype.
+    """
     link = post.leaky_relu(negative_slope).link
     if keeps_changing("leaky_relu", link.alpha, x):
         return _leaky(x, link.alpha, out)
@@ -221,16 +229,22 @@ def _leaky(x: Any, slope: float, out: Any) -> Array:
     return apply(op, (x, scalar(slope, F32, ""), x), out)
 
 
-def elu(x: Any, alpha: float = 1.0, *, out: Any = None) -> Array:
-    """x where it is positive, else alpha * (exp(x) - 1). Otherwise as `relu`."""
+def elu(x: ArrayLike, alpha: float = 1.0, *, out: Output | None = None) -> Array:
+    """x where it is positive, else alpha * (exp(x) - 1).
+
+    Takes any array. The result, in `out` if given, has its shape and float dtype.
+    """
     link = post.elu(alpha).link
     if keeps_changing("elu", link.alpha, x):
         return _leaky(apply_unary(_operation("elu", post.elu().link), x, None), link.alpha, out)
     return apply_unary(_operation("elu", link), x, out)
 
 
-def softplus(x: Any, beta: float = 1.0, *, out: Any = None) -> Array:
-    """log(1 + exp(beta * x)) / beta. Otherwise as `relu`."""
+def softplus(x: ArrayLike, beta: float = 1.0, *, out: Output | None = None) -> Array:
+    """log(1 + exp(beta * x)) / beta.
+
+    Takes any array. The result, in `out` if given, has its shape and float dtype.
+    """
     link = post.softplus(beta).link
     if keeps_changing("softplus", link.alpha, x):
         # A power of 2 stays in the kernel, so that the operand is below 1 and overflows nothing.
@@ -243,8 +257,17 @@ def softplus(x: Any, beta: float = 1.0, *, out: Any = None) -> Array:
 _CLIP = Elementwise("clip", ("x", "lo", "hi"), links=(Link("max"), Link("min")))
 
 
-def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Any = None) -> Array:
-    """x limited to [lo, hi], as np.clip. A limit is a scalar, an array or None."""
+def clip(
+    x: ArrayLike,
+    lo: ArrayLike | None = None,
+    hi: ArrayLike | None = None,
+    *,
+    out: Output | None = None,
+) -> Array:
+    """x limited to [lo, hi], as np.clip. A limit is a scalar, an array or None.
+
+    The result, in `out` if given, has the shape to which the three broadcast.
+    """
     x = as_operand(x, "clip: x")
     lo, hi = (within_range(limit, x.dtype) for limit in (lo, hi))
     if hi is None:
@@ -255,9 +278,12 @@ def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Any = None) -> Array:
     return apply(_CLIP, (x, *limits), out)
 
 
-def power(a: Any, b: Any, *, out: Any = None) -> Array:
-    """a to the power b, which may be an array; 0 ** 0 is 1."""
-    if type(b) in (int, float) and b in (-1, 0.5, 2, 3, 4):
+def power(a: ArrayLike, b: ArrayLike, *, out: Output | None = None) -> Array:
+    """a to the power b; 0 ** 0 is 1.
+
+    Takes arrays or scalars that broadcast together. The result goes to `out` if given.
+    """
+    if (type(b) is int or type(b) is float) and b in (-1, 0.5, 2, 3, 4):
         a = as_operand(a, "power: a")
         if a.dtype in FLOATS and b == 3:
             return apply(_operation("power", Link("square"), Link("mul")), (a, a), out)

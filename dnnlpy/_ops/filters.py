@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array
+from .._core.arrays import Array, ArrayLike
 from .._core.convolving import by_channel
-from .._core.dtypes import F32
+from .._core.dtypes import F32, DTypeLike
 from .._core.naming import public
 from .._core.quantized import Quantized
-from .._core.weights import PackedFilterWeights, is_pair_limited, pack_form, paired_rows
+from .._core.weights import Pack, PackedFilterWeights, is_pair_limited, pack_form, paired_rows
 from .._lowering.convolution.filters import Store
 from .._plan.buffers import sealed
 from .movement import astype
@@ -37,7 +37,9 @@ class PackedFilters(PackedFilterWeights):
     They keep each layout that a kernel has asked for, so a call never has to rearrange them again.
     """
 
-    def __init__(self, weights: Any, dtype: Any = None) -> None:
+    def __init__(
+        self, weights: ArrayLike | Quantized | Pack, dtype: DTypeLike | None = None
+    ) -> None:
         weights = pack_form(weights, dtype, quantize, dequantize, astype, filters=True)
         scale = weights.scale if isinstance(weights, Quantized) else None
         values = np.array(weights.values if isinstance(weights, Quantized) else weights, order="C")

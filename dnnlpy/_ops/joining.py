@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from .._core.arguments import as_axis, as_int
-from .._core.arrays import Array, Shape
+from .._core.arrays import Array, ArrayLike, Output, Shape
 from .._core.dtypes import FLOATS, INTEGERS, U8
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._lowering.copy.casting import cast
@@ -114,7 +113,9 @@ def _concatenate_of(count: int, axis: int | None) -> Concatenate:
     return Concatenate("concatenate", tuple(f"arrays[{i}]" for i in range(count)), axis)
 
 
-def concatenate(arrays: Iterable[Any], axis: int | None = 0, *, out: Any = None) -> Array:
+def concatenate(
+    arrays: Iterable[ArrayLike], axis: int | None = 0, *, out: Output | None = None
+) -> Array:
     """Join arrays end to end, as np.concatenate does.
 
     Args:

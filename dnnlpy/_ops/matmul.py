@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .._core.arrays import Array
-from .._core.dtypes import as_dtype
+from .._core.arrays import Array, ArrayLike, Output
+from .._core.dtypes import DTypeLike, as_dtype
 from .._core.errors import InvalidTypeError
 from .._core.naming import public
 from .._core.post_ops import PostOp
 from .._core.quantized import Quantized
 from .._core.weights import (
+    Pack,
     PackedWeights,
     are_filters,
     checked_activations,
@@ -43,21 +44,30 @@ PLAIN_PRODUCT = _operation((), (), None, _NO_ENDING)
 
 
 def matmul(
-    a: Any,
-    b: Any,
-    bias: Any = None,
+    a: ArrayLike | Quantized,
+    b: ArrayLike | Quantized | PackedWeights,
+    bias: ArrayLike | None = None,
     post_ops: Iterable[PostOp] = NO_POST_OPS,
-    dtype: Any = None,
-    out: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     *,
-    out_scale: Any = None,
-    out_zero_point: Any = None,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
 ) -> Array:
-    """post_ops(a @ b + bias), with np.matmul's shapes. `dtype` is the result's.
+    """post_ops(a @ b + bias), with np.matmul's shapes.
 
-    `b` may be a pack, and either operand a Quantized. 8-bit integers give an exact int32. For two
-    Quantized operands, dtype=np.int32 is ONNX's MatMulInteger, and int8 or uint8 with `out_scale`
-    and `out_zero_point` is its QLinearMatMul.
+    Args:
+        a: an array or a Quantized.
+        b: an array, a pack or a Quantized.
+        bias: anything that broadcasts to the result.
+        post_ops: steps from `dn.post`, applied after the bias.
+        dtype: the result's. 8-bit integers give an exact int32. For two Quantized operands, int32
+            is ONNX's MatMulInteger, and int8 or uint8 with `out_scale` is its QLinearMatMul.
+        out: an array to hold the result.
+        out_scale, out_zero_point: of an 8-bit result: one value, or one for each column.
+
+    Returns:
+        `out`, or else a new row-major array.
     """
     if (
         type(b) is ndarray
@@ -84,7 +94,12 @@ def matmul(
 class Packed(PackedWeights):
     """A packed (K, N) matrix, laid out for this CPU's matmul kernel. Make one with `pack`."""
 
-    def __init__(self, weights: Any, dtype: Any = None, activations: Any = None) -> None:
+    def __init__(
+        self,
+        weights: ArrayLike | Quantized | Pack,
+        dtype: DTypeLike | None = None,
+        activations: DTypeLike | None = None,
+    ) -> None:
         weights = pack_form(weights, dtype, quantize, dequantize, astype)
         self.shape, self.dtype = weights.shape, weights.dtype
         self.activations = checked_activations(activations, self.dtype)
@@ -105,7 +120,7 @@ class Packed(PackedWeights):
         """The memory that it takes."""
         return self._layout.nbytes
 
-    def __rmatmul__(self, x: Any) -> Array:
+    def __rmatmul__(self, x: ArrayLike | Quantized) -> Array:
         return matmul(x, self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
@@ -139,15 +154,22 @@ class Packed(PackedWeights):
         return f"<Packed {self.dtype} {self.shape} as {blocked.tag if blocked else 'ab'}>"
 
 
-def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Any:
-    """A packed copy of a (K, N) matrix, for `matmul(x, packed)` or `x @ packed` with any x.
+def pack(
+    weights: ArrayLike | Quantized | Pack,
+    dtype: DTypeLike | None = None,
+    activations: DTypeLike | None = None,
+) -> Any:
+    """A copy of weights in the layout that their kernel reads, so that no call rearranges them.
 
-    It is float32 unless `dtype` asks otherwise. bfloat16 rounds the weights, and x at each call.
-    int8 quantizes the weights by column, and x by row at each call: to 8 bits, or to about 16 with
-    `activations=np.int16`.
+    Args:
+        weights: a (K, N) matrix for `matmul(x, packed)` or `x @ packed`, or filters with 3 to 5
+            axes for `conv`. They may be a Quantized, or another pack.
+        dtype: float32 by default. bfloat16 rounds the weights, and x at each call. int8 quantizes
+            each column or filter, and at each call each row or image of x.
+        activations: np.int16 makes an int8 matrix keep about 16 bits of x, and not 8.
 
-    With 3 to 5 axes, the weights are filters for `conv`. int8 then quantizes each filter, and each
-    image at each call. The result is a `Packed`, or for filters a `PackedFilters`.
+    Returns:
+        A `Packed`, or for filters a `PackedFilters`. A type checker cannot tell which.
     """
     if are_filters(weights) and activations is None:
         return PackedFilters(weights, dtype)

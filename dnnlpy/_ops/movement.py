@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from .._core.algorithms import Link
 from .._core.arguments import layout_axes
-from .._core.arrays import Array, check_dtype
-from .._core.dtypes import BOOL, F32, FLOATS, INTEGERS, S32, DType, as_dtype, is_number
+from .._core.arrays import Array, ArrayLike, Output, check_dtype
+from .._core.dtypes import BOOL, F32, FLOATS, INTEGERS, S32, DType, DTypeLike, as_dtype, is_number
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._lowering.copy.casting import cast
 from .._lowering.copy.copying import copy, in_numpy_tiles
@@ -59,8 +58,14 @@ class Copy(Operation):
 COPY = Copy("transpose", ("x",))
 
 
-def transpose(x: Any, axes: Sequence[int] | None = None, *, out: Any = None) -> Array:
-    """A C-contiguous, bit-exact copy of np.transpose(x, axes), for any fixed-size dtype."""
+def transpose(
+    x: ArrayLike, axes: Sequence[int] | None = None, *, out: Output | None = None
+) -> Array:
+    """A C-contiguous, bit-exact copy of np.transpose(x, axes), for any fixed-size dtype.
+
+    `axes` lists the axes of `x` in their new order, by default reversed. The result goes to `out`
+    if given.
+    """
     x = as_operand(x, "transpose: x", numbers=False)
     try:
         view = x.transpose(axes)
@@ -71,8 +76,11 @@ def transpose(x: Any, axes: Sequence[int] | None = None, *, out: Any = None) -> 
     return apply_unary(COPY, view, out)
 
 
-def convert_layout(x: Any, source: str, target: str, *, out: Any = None) -> Array:
-    """A copy of x, whose axes `source` names, with its axes as in `target`: "nhwc" to "nchw"."""
+def convert_layout(x: ArrayLike, source: str, target: str, *, out: Output | None = None) -> Array:
+    """A copy of x, whose axes `source` names, with its axes as in `target`: "nhwc" to "nchw".
+
+    Each name has one letter for each axis. The result is C-contiguous, or goes to `out` if given.
+    """
     x = as_operand(x, "convert_layout: x", numbers=False)
     return transpose(x, layout_axes(source, target, x.ndim), out=out)
 
@@ -84,6 +92,9 @@ def _cast(dtype: DType) -> Copy:
     return Copy("astype", ("x",), dtype=dtype)
 
 
-def astype(x: Any, dtype: Any, *, out: Any = None) -> Array:
-    """A copy of x in another dtype, as ndarray.astype: a float truncates to an integer."""
+def astype(x: ArrayLike, dtype: DTypeLike, *, out: Output | None = None) -> Array:
+    """A copy of x in another dtype, as ndarray.astype: a float truncates to an integer.
+
+    The result, in `out` if given, has the shape of `x`, and its memory order if new.
+    """
     return apply_unary(_cast(as_dtype(dtype)), x, out)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import formulas, statistics
 from .._core.arguments import as_axis, as_int, as_tolerance
-from .._core.arrays import Array
+from .._core.arrays import Array, ArrayLike, Output
 from .._core.dtypes import float_result
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._lowering.reduce import normalizing, rms
@@ -103,7 +103,7 @@ def _softmax(name: str, axis: int) -> Softmax:
     return Softmax(name, ("x",), axis, log=name == "log_softmax")
 
 
-def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
+def softmax(x: ArrayLike, axis: int = -1, *, out: Output | None = None) -> Array:
     """exp(x) over its sum along `axis`. A slice with a NaN or +inf, or only -inf, is all NaN.
 
     The result, in `out` if given, has the shape and float dtype of `x`.
@@ -111,8 +111,11 @@ def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     return apply_unary(_softmax("softmax", as_int(axis, "axis")), x, out)
 
 
-def log_softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
-    """The logarithm of `softmax`, computed without underflow."""
+def log_softmax(x: ArrayLike, axis: int = -1, *, out: Output | None = None) -> Array:
+    """The logarithm of `softmax`, computed without underflow.
+
+    The result, in `out` if given, has the shape and float dtype of `x`.
+    """
     return apply_unary(_softmax("log_softmax", as_int(axis, "axis")), x, out)
 
 
@@ -129,7 +132,12 @@ layer_norm_of = lru_cache(64)(LayerNorm)
 
 
 def layer_norm(
-    x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5, *, out: Any = None
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    out: Output | None = None,
 ) -> Array:
     """(x - mean) / sqrt(variance + eps) * scale + shift, over the last axis.
 
@@ -147,7 +155,9 @@ def _rms_norm(scaled: bool, eps: float) -> RMSNorm:
     return RMSNorm("rms_norm", ("x", "scale")[: 1 + scaled], eps)
 
 
-def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5, *, out: Any = None) -> Array:
+def rms_norm(
+    x: ArrayLike, scale: ArrayLike | None = None, eps: float = 1e-5, *, out: Output | None = None
+) -> Array:
     """x / sqrt(mean(x ** 2) + eps) * scale, over the last axis.
 
     `scale` has a value for each column, or is None. The result, in `out` if given, has the shape

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._core import formulas, sampling
-from .._core.arrays import Array, Shape
+from .._core.arrays import Array, ArrayLike, Output, Shape
 from .._core.dtypes import BYTES, native
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
-from .._core.geometry import Geometry, geometry_of, per_axis, spatial_rank
+from .._core.geometry import Geometry, Padding, Sizes, geometry_of, per_axis, spatial_rank
 from .._core.sampling import PoolingAlgorithm, ResizeMode
 from .._lowering.images import pooling, resizing
 from .._lowering.images.layouts import order_like, ordered_like, then_chain
@@ -156,14 +156,14 @@ def _pool(
 
 
 def max_pool(
-    x: Any,
-    kernel_size: int | Sequence[int],
-    stride: int | Sequence[int] | None = None,
-    padding: Any = 0,
-    dilation: int | Sequence[int] = 1,
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
-    out: Any = None,
+    out: Output | None = None,
 ) -> Array:
     """The largest value in each window of an image. A NaN in a window gives NaN.
 
@@ -185,14 +185,14 @@ def max_pool(
 
 
 def avg_pool(
-    x: Any,
-    kernel_size: int | Sequence[int],
-    stride: int | Sequence[int] | None = None,
-    padding: Any = 0,
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     *,
-    out: Any = None,
+    out: Output | None = None,
 ) -> Array:
     """The mean of each window of an image.
 
@@ -214,7 +214,7 @@ def avg_pool(
 
 
 def resize(
-    x: Any, size: int | Sequence[int], mode: ResizeMode = "nearest", *, out: Any = None
+    x: ArrayLike, size: Sizes, mode: ResizeMode = "nearest", *, out: Output | None = None
 ) -> Array:
     """An image with other spatial sizes. Pixel centres lie at halves, and nothing is blurred first.
 

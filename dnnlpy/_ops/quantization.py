@@ -1,12 +1,10 @@
 """ONNX's QuantizeLinear and DequantizeLinear."""
 
-from typing import Any
-
 import numpy as np
 
 from .._core.algorithms import DEQUANTIZE, QUANTIZE
-from .._core.arrays import Array, as_array
-from .._core.dtypes import BYTES, F32
+from .._core.arrays import Array, ArrayLike, Output, as_array
+from .._core.dtypes import BYTES, F32, DTypeLike
 from .._core.errors import InvalidTypeError
 from .._core.quantized import Quantized, along, quantization_of
 from .dispatch import apply
@@ -21,16 +19,23 @@ _DEQUANTIZE = Elementwise(
 
 
 def quantize(
-    x: Any,
-    dtype: Any = np.int8,
+    x: ArrayLike,
+    dtype: DTypeLike = np.int8,
     axis: int | None = None,
-    scale: Any = None,
-    zero_point: Any = None,
+    scale: ArrayLike | None = None,
+    zero_point: ArrayLike | None = None,
 ) -> Quantized:
     """saturate(round(x / scale) + zero_point), with ties to even. NaN or infinity is an error.
 
-    With `axis`, each index of that axis has its own scale. Without `scale`, the range of x sets it:
-    int8 is symmetric within ±127, and uint8 gets a zero point as in ONNX's DynamicQuantizeLinear.
+    Args:
+        x: real numbers.
+        dtype: int8 or uint8.
+        axis: if given, each index of this axis has its own scale and zero point.
+        scale, zero_point: one value, or one for each index. Without `scale`, the range of x sets
+            it: int8 is symmetric within ±127, and uint8 is as in ONNX's DynamicQuantizeLinear.
+
+    Returns:
+        A Quantized of x's shape.
     """
     x = as_array(x, "quantize: x")
     dtype, axis, scale, zero_point = quantization_of(x, dtype, axis, scale, zero_point)
@@ -45,8 +50,8 @@ def parts_of(q: Quantized) -> list[Array]:
     return [q.values, *(along(p, q.axis, q.values.ndim) for p in (q.zero_point, q.scale))]
 
 
-def dequantize(q: Quantized, *, out: Any = None) -> Array:
-    """(values - zero_point) * scale, in float32."""
+def dequantize(q: Quantized, *, out: Output | None = None) -> Array:
+    """(values - zero_point) * scale of the Quantized `q`: a float32 array, or `out` if given."""
     if not isinstance(q, Quantized):
         raise InvalidTypeError(f"dequantize: q must be a Quantized, not {type(q).__name__}")
     return apply(_DEQUANTIZE, parts_of(q), out)

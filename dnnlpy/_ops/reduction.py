@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core import formulas, statistics
 from .._core.arguments import as_float, as_int, as_ints
-from .._core.arrays import Array, Shape
+from .._core.arrays import Array, ArrayLike, Output, Shape
 from .._core.dtypes import DType, float_result
 from .._core.naming import named
 from .._core.statistics import Axis
@@ -144,13 +144,19 @@ def _as_axis(name: str, axis: Any) -> Axis:
 
 class Reduction(Protocol):
     def __call__(
-        self, x: Any, axis: Axis = None, keepdims: bool = False, *, out: Any = None
+        self, x: ArrayLike, axis: Axis = None, keepdims: bool = False, *, out: Output | None = None
     ) -> Array: ...
 
 
 class Spread(Protocol):
     def __call__(
-        self, x: Any, axis: Axis = None, keepdims: bool = False, *, ddof: float = 0, out: Any = None
+        self,
+        x: ArrayLike,
+        axis: Axis = None,
+        keepdims: bool = False,
+        *,
+        ddof: float = 0,
+        out: Output | None = None,
     ) -> Array: ...
 
 
@@ -162,7 +168,9 @@ _ANY_AXES = "an axis, a tuple of axes"
 
 
 def _reduction(name: str, summary: str, axes: str = _ANY_AXES) -> Reduction:
-    def function(x: Any, axis: Axis = None, keepdims: bool = False, *, out: Any = None) -> Array:
+    def function(
+        x: ArrayLike, axis: Axis = None, keepdims: bool = False, *, out: Output | None = None
+    ) -> Array:
         if axis is not None and type(axis) is not int:
             axis = _as_axis(name, axis)
         return apply_unary(_operation(name, axis, bool(keepdims)), x, out)
@@ -172,7 +180,12 @@ def _reduction(name: str, summary: str, axes: str = _ANY_AXES) -> Reduction:
 
 def _spread(name: str, summary: str) -> Spread:
     def function(
-        x: Any, axis: Axis = None, keepdims: bool = False, *, ddof: float = 0, out: Any = None
+        x: ArrayLike,
+        axis: Axis = None,
+        keepdims: bool = False,
+        *,
+        ddof: float = 0,
+        out: Output | None = None,
     ) -> Array:
         ddof = as_float(ddof, f"{name}: ddof")
         return apply_unary(_operation(name, _as_axis(name, axis), bool(keepdims), ddof), x, out)

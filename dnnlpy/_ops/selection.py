@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._core import formulas
-from .._core.arrays import Array
+from .._core.arrays import Array, ArrayLike, Output
 from .._core.dtypes import float_result
 from .._core.scalars import is_python_scalar
 from .._lowering.elementwise.selecting import select
@@ -41,7 +40,7 @@ class Select(Broadcasting):
 _WHERE = Select("where", ("condition", "a", "b"))
 
 
-def where(condition: Any, a: Any, b: Any, *, out: Any = None) -> Array:
+def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike, *, out: Output | None = None) -> Array:
     """`a` where `condition` is true or not zero, and `b` elsewhere, as np.where.
 
     Takes arrays or scalars that broadcast together. The result, in `out` if given, holds the chosen

@@ -5,31 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array, as_array
+from .._core.arrays import Array, ArrayLike, as_array
 from .._core.attributes import Attr
 from .._core.convolving import Form, by_channel, convolve, described_form, form_of
-from .._core.dtypes import BYTES, F32, S32
+from .._core.dtypes import BYTES, F32, S32, DTypeLike
 from .._core.formulas import as_floats
+from .._core.geometry import Padding, Sizes
 from .._core.post_ops import PostOp
+from .._core.quantized import Quantized
 from .._core.weights import Pack, PackedFilterWeights, as_pack_reads
 from .functions import _contraction, _factor, _real
 from .primitives import _Primitive
 
 
 def conv(
-    x: Any,
-    w: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    x: ArrayLike | Quantized,
+    w: ArrayLike | Quantized | PackedFilterWeights,
+    bias: ArrayLike | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
     groups: int = 1,
     post_ops: Iterable[PostOp] = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: Array | None = None,
     *,
-    out_scale: Any = None,
-    out_zero_point: Any = None,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
 ) -> Array:
     """As dn.conv. An integer `dtype` rounds and saturates; a float one is ignored."""
     settings = stride, padding, dilation, groups, None
@@ -37,16 +39,16 @@ def conv(
 
 
 def conv_transpose(
-    x: Any,
-    w: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    dilation: Any = 1,
+    x: ArrayLike | Quantized,
+    w: ArrayLike | Quantized | PackedFilterWeights,
+    bias: ArrayLike | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
     groups: int = 1,
     post_ops: Iterable[PostOp] = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: Array | None = None,
 ) -> Array:
     """The reference for dn.conv_transpose."""

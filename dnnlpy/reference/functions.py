@@ -9,8 +9,8 @@ from .. import post
 from .._core import formulas
 from .._core.algorithms import FINITE_OR_NAN, QUANTIZE, Link
 from .._core.arguments import layout_axes
-from .._core.arrays import Array, as_array
-from .._core.dtypes import BYTES, F32, S32, as_dtype, float_result
+from .._core.arrays import Array, ArrayLike, as_array
+from .._core.dtypes import BYTES, F32, S32, DTypeLike, as_dtype, float_result
 from .._core.formulas import as_floats
 from .._core.naming import named
 from .._core.post_ops import PostOp, checked
@@ -47,14 +47,14 @@ def _chain(links: Sequence[Link], values: Sequence[Any], out: Array | None) -> A
 
 
 def _unary(maker: Callable[..., PostOp]) -> Callable[..., Array]:
-    def function(x: Any, *args: Any, out: Array | None = None, **kwargs: Any) -> Array:
+    def function(x: ArrayLike, *args: Any, out: Array | None = None, **kwargs: Any) -> Array:
         return _chain([maker(*args, **kwargs).link], [x], out)
 
     return named(function, maker.__name__, maker.__doc__)
 
 
 def _binary(maker: Callable[[Any], PostOp]) -> Callable[..., Array]:
-    def function(a: Any, b: Any, *, out: Array | None = None) -> Array:
+    def function(a: ArrayLike, b: ArrayLike, *, out: Array | None = None) -> Array:
         return _chain([maker(b).link], [a, b], out)
 
     return named(function, maker.__name__, maker.__doc__)
@@ -96,7 +96,13 @@ equal = _binary(post.equal)
 not_equal = _binary(post.not_equal)
 
 
-def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Array | None = None) -> Array:
+def clip(
+    x: ArrayLike,
+    lo: ArrayLike | None = None,
+    hi: ArrayLike | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
     """x limited to [lo, hi]."""
     x = as_array(x, "x")
     lo, hi = (within_range(limit, x.dtype) for limit in (lo, hi))
@@ -104,43 +110,50 @@ def clip(x: Any, lo: Any = None, hi: Any = None, *, out: Array | None = None) ->
     return _chain(list(limits), [x, *limits.values()], out) if limits else maximum(x, x, out=out)
 
 
-def softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
+def softmax(x: ArrayLike, axis: int = -1, *, out: Array | None = None) -> Array:
     """exp(x) over its sum along `axis`."""
     return _finish(formulas.softmax(as_floats(as_array(x, "x")), axis), out)
 
 
-def log_softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
+def log_softmax(x: ArrayLike, axis: int = -1, *, out: Array | None = None) -> Array:
     """The logarithm of `softmax`."""
     return _finish(formulas.softmax(as_floats(as_array(x, "x")), axis, log=True), out)
 
 
 def layer_norm(
-    x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5, *, out: Array | None = None
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    out: Array | None = None,
 ) -> Array:
     """(x - mean) / sqrt(variance + eps) * scale + shift, over the last axis."""
     scale, shift = (None if v is None else as_floats(as_array(v, "x")) for v in (scale, shift))
     return _finish(formulas.layer_norm(as_floats(as_array(x, "x")), scale, shift, eps), out)
 
 
-def transpose(x: Any, axes: Sequence[int] | None = None, *, out: Array | None = None) -> Array:
+def transpose(
+    x: ArrayLike, axes: Sequence[int] | None = None, *, out: Array | None = None
+) -> Array:
     """A C-contiguous copy of np.transpose(x, axes), in the dtype of x."""
     result = as_array(x, "x", numbers=False).transpose(axes).copy()
     return result if out is None else _finish(result, out)
 
 
-def convert_layout(x: Any, source: str, target: str, *, out: Array | None = None) -> Array:
+def convert_layout(x: ArrayLike, source: str, target: str, *, out: Array | None = None) -> Array:
     """A copy of x, whose axes `source` names, with its axes as in `target`."""
     x = as_array(x, "x", numbers=False)
     return transpose(x, layout_axes(source, target, x.ndim), out=out)
 
 
-def take(x: Any, indices: Any, axis: int = 0, *, out: Array | None = None) -> Array:
+def take(x: ArrayLike, indices: ArrayLike, axis: int = 0, *, out: Array | None = None) -> Array:
     """np.take, in the dtype of x."""
-    result = np.asarray(np.take(as_array(x, "x", numbers=False), indices, axis))
+    result = np.asarray(np.take(as_array(x, "x", numbers=False), np.asarray(indices), axis))
     return result if out is None else _finish(result, out)
 
 
-def astype(x: Any, dtype: Any, *, out: Array | None = None) -> Array:
+def astype(x: ArrayLike, dtype: DTypeLike, *, out: Array | None = None) -> Array:
     """x.astype(dtype), in that dtype."""
     with np.errstate(all="ignore"):
         result = as_array(x, "x").astype(as_dtype(dtype))
@@ -148,7 +161,11 @@ def astype(x: Any, dtype: Any, *, out: Array | None = None) -> Array:
 
 
 def quantize(
-    x: Any, dtype: Any = np.int8, axis: int | None = None, scale: Any = None, zero_point: Any = None
+    x: ArrayLike,
+    dtype: DTypeLike = np.int8,
+    axis: int | None = None,
+    scale: ArrayLike | None = None,
+    zero_point: ArrayLike | None = None,
 ) -> Quantized:
     """ONNX's QuantizeLinear, whose division is in float32."""
     x = as_array(x, "x")
@@ -164,7 +181,11 @@ def dequantize(q: Quantized, *, out: Array | None = None) -> Array:
     return _finish(formulas.dequantize(q), out)
 
 
-def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Any:
+def pack(
+    weights: ArrayLike | Quantized | Pack,
+    dtype: DTypeLike | None = None,
+    activations: DTypeLike | None = None,
+) -> Any:
     """Weights for this module's `matmul` or `conv`, rounded or quantized as dn.pack does it."""
     if are_filters(weights) and activations is None:
         return PackedFilterWeights(pack_form(weights, dtype, quantize, dequantize, astype, True))
@@ -173,15 +194,15 @@ def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Any:
 
 
 def matmul(
-    a: Any,
-    b: Any,
-    bias: Any = None,
+    a: ArrayLike | Quantized,
+    b: ArrayLike | Quantized | PackedWeights,
+    bias: ArrayLike | None = None,
     post_ops: Iterable[PostOp] = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     out: Array | None = None,
     *,
-    out_scale: Any = None,
-    out_zero_point: Any = None,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
 ) -> Array:
     """post_ops(a @ b + bias). An integer `dtype` rounds and saturates; a float one is ignored."""
 

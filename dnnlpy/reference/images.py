@@ -7,10 +7,10 @@ import numpy as np
 
 from .._core import formulas, sampling
 from .._core.algorithms import choose
-from .._core.arrays import Array, as_array
+from .._core.arrays import Array, ArrayLike, as_array
 from .._core.attributes import Attr
 from .._core.dtypes import BYTES
-from .._core.geometry import geometry_of, per_axis, spatial_rank
+from .._core.geometry import Padding, Sizes, geometry_of, per_axis, spatial_rank
 from .._core.sampling import PoolingAlgorithm, ResizeMode
 from .functions import _finish
 from .primitives import _Primitive
@@ -34,11 +34,11 @@ def _arrays(*values: Any) -> list[Any]:
 
 
 def max_pool(
-    x: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
     ceil_mode: bool = False,
     *,
     out: Array | None = None,
@@ -49,10 +49,10 @@ def max_pool(
 
 
 def avg_pool(
-    x: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     *,
@@ -64,7 +64,9 @@ def avg_pool(
     return _like(x, _pooled(x, kind, ceil_mode, kernel_size, stride, padding), out)
 
 
-def resize(x: Any, size: Any, mode: ResizeMode = "nearest", *, out: Array | None = None) -> Array:
+def resize(
+    x: ArrayLike, size: Sizes, mode: ResizeMode = "nearest", *, out: Array | None = None
+) -> Array:
     """The reference for dn.resize. Its linear positions are rounded to float32 where those are."""
     x, mode = as_array(x, "x"), sampling.one_of(mode, ResizeMode, "mode")
     sizes = per_axis(size, spatial_rank(x.shape, "x"), "size")
@@ -72,10 +74,10 @@ def resize(x: Any, size: Any, mode: ResizeMode = "nearest", *, out: Array | None
 
 
 def group_norm(
-    x: Any,
+    x: ArrayLike,
     groups: int,
-    scale: Any = None,
-    shift: Any = None,
+    scale: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
     eps: float = 1e-5,
     *,
     out: Array | None = None,

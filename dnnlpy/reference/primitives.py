@@ -11,6 +11,15 @@ import numpy as np
 
 from .. import post
 from .._core import formulas, statistics
+from .._core.algorithms import (
+    BINARY,
+    BinaryName,
+    EltwiseName,
+    Link,
+    ReductionName,
+    SelectName,
+    find,
+)
 from .._core.arrays import Array
 from .._core.attributes import Attr, values_shape
 from .._core.dtypes import BYTES, F32, INTEGERS, NIBBLES, S32, DType
@@ -78,7 +87,7 @@ class Eltwise(_Primitive):
 
     def __init__(
         self,
-        algorithm: str,
+        algorithm: EltwiseName,
         src: Any,
         dst: Any = None,
         alpha: float | None = None,
@@ -97,7 +106,7 @@ class Binary(_Primitive):
 
     def __init__(
         self,
-        algorithm: str,
+        algorithm: BinaryName | SelectName,
         src0: Any,
         src1: Any,
         dst: Any = None,
@@ -112,7 +121,7 @@ class Binary(_Primitive):
         if self._algorithm == "select":
             return self._store(np.where(np.asarray(condition), first, second), **given)
         return self._store(
-            formulas.apply(post.binary(self._algorithm, None).link, first, second), **given
+            formulas.apply(Link(find(self._algorithm, BINARY).name), first, second), **given
         )
 
 
@@ -187,7 +196,7 @@ class Reduction(_Primitive):
 
     def __init__(
         self,
-        algorithm: str,
+        algorithm: ReductionName,
         src: Any,
         dst: Any,
         p: float = 2.0,

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core import attention as formula
 from .._core import statistics
-from .._core.arrays import Array, as_array
+from .._core.arrays import Array, ArrayLike, as_array
 from .._core.formulas import as_floats, widen
 from .._core.naming import named
 from .._core.scalars import is_python_scalar, scalar_beside
@@ -23,7 +23,9 @@ def _statistic(name: str, x: Any, axis: Axis, keepdims: bool, ddof: float, out: 
 
 
 def _reduction(name: str) -> Callable[..., Array]:
-    def function(x: Any, axis: Axis = None, keepdims: bool = False, *, out: Any = None) -> Array:
+    def function(
+        x: ArrayLike, axis: Axis = None, keepdims: bool = False, *, out: Array | None = None
+    ) -> Array:
         return _statistic(name, x, axis, keepdims, 0, out)
 
     return named(function, name, f"`dn.{name}` in plain NumPy.")
@@ -31,7 +33,12 @@ def _reduction(name: str) -> Callable[..., Array]:
 
 def _spread(name: str) -> Callable[..., Array]:
     def function(
-        x: Any, axis: Axis = None, keepdims: bool = False, *, ddof: float = 0, out: Any = None
+        x: ArrayLike,
+        axis: Axis = None,
+        keepdims: bool = False,
+        *,
+        ddof: float = 0,
+        out: Array | None = None,
     ) -> Array:
         return _statistic(name, x, axis, keepdims, ddof, out)
 
@@ -43,10 +50,10 @@ argmax, argmin = map(_reduction, ("argmax", "argmin"))
 var, std = map(_spread, ("var", "std"))
 
 
-def where(condition: Any, a: Any, b: Any, *, out: Any = None) -> Array:
+def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike, *, out: Array | None = None) -> Array:
     """`dn.where` in plain NumPy."""
     arrays = [as_array(x, "a") for x in (a, b) if not is_python_scalar(x)]
-    dtype = arrays[0].dtype if arrays else np.result_type(a, b)
+    dtype = arrays[0].dtype if arrays else np.result_type(*filter(is_python_scalar, (a, b)))
     a, b = (
         widen(scalar_beside(x, dtype, "where") if is_python_scalar(x) else as_array(x, "a"))
         for x in (a, b)
@@ -54,21 +61,23 @@ def where(condition: Any, a: Any, b: Any, *, out: Any = None) -> Array:
     return _finish(np.where(as_array(condition, "condition"), a, b), out)
 
 
-def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5, *, out: Any = None) -> Array:
+def rms_norm(
+    x: ArrayLike, scale: ArrayLike | None = None, eps: float = 1e-5, *, out: Array | None = None
+) -> Array:
     """`dn.rms_norm` in plain NumPy."""
     scale = None if scale is None else as_floats(as_array(scale, "scale"))
     return _finish(statistics.rms_norm(as_floats(as_array(x, "x")), scale, eps), out)
 
 
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
-    mask: Any = None,
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
     causal: bool = False,
     scale: float | None = None,
     *,
-    out: Any = None,
+    out: Array | None = None,
 ) -> Array:
     """`dn.attention` in plain NumPy."""
     q, k, v = (as_floats(as_array(x, name)) for x, name in zip((q, k, v), "qkv"))

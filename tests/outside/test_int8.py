@@ -76,3 +76,10 @@ def test_a_pack_reaches_127_where_no_pair_of_rows_can_saturate(module, randn):
     assert_array_equal(np.abs(packed.weights.values.astype(int)).max(0), 127)
     x = np.eye(64, dtype=np.float32)  # quantized without error
     assert_array_less(np.abs(module.matmul(x, packed) - w) / column_step(w), SLACK / 2)
+
+
+def test_error_with_16_bit_activations(module, randn):
+    x, w = randn(9, 64), weights(randn, 64)
+    packed = module.pack(w, np.int8, activations=np.int16)
+    held = packed.weights.values * packed.weights.scale.astype(np.float64)
+    check_product(module.matmul(x, packed), x, held, row_step(x) / 254, np.zeros(48))

@@ -104,10 +104,11 @@ def test_post_op(module, name):
         check(actual, expected_of(name, parameters, call, X).astype(np.float64), call)
 
 
-@both
-@pytest.mark.parametrize("name", PRIMITIVES)
-def test_primitive(module, name):
-    """A call holds the arguments of both steps. At creation, an array stands for its descriptor."""
+def run_primitive(module, name, **options):
+    """Each call with its result and its twin's, but for those that this oneDNN lacks.
+
+    A call holds the arguments of both steps. At creation, an array stands for its descriptor.
+    """
     twin_of(name)
     creation, running = parameters_of(PUBLIC[name]), parameters_of(PUBLIC[name].__call__)
     parameters = creation | {key: p for key, p in running.items() if key not in creation}
@@ -115,6 +116,32 @@ def test_primitive(module, name):
         settings = {key: described(v) for key, v in call.items() if key in creation}
         if module is dn and "condition" in call and "select" not in dn.info().features:
             continue
-        primitive = getattr(module, name)(**settings)
-        actual = primitive(**{key: v for key, v in call.items() if key in running})
-        check(actual, expected_of(name, parameters, call), call)
+        try:
+            primitive = getattr(module, name)(**settings, **options)
+            actual = primitive(**{key: v for key, v in call.items() if key in running})
+        except dn.UnimplementedError:
+            if options:
+                continue
+            raise
+        yield actual, expected_of(name, parameters, call), call
+
+
+@both
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_primitive(module, name):
+    for actual, expected, call in run_primitive(module, name):
+        check(actual, expected, call)
+
+
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_raw_primitive(name):
+    """Only floats and finite values: oneDNN's own 8-bit sums may saturate, and it may lose NaN."""
+    results = run_primitive(dn, name, raw=True, impl=0)
+    judged = [
+        (np.where(np.isfinite(expected), actual, expected), expected, call)
+        for actual, expected, call in results
+        if getattr(call.get("weights"), "dtype", None) != np.int8
+    ]
+    assert judged
+    for actual, expected, call in judged:
+        check(actual, expected, call)

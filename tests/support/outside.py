@@ -29,7 +29,7 @@ import dnnlpy as dn
 FOLDER = Path(__file__).parents[1] / "outside" / "twins"
 HELP = "in a file of tests/outside/twins; see tests/support/outside.py"
 TORCH_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
-GIVEN_BY_THE_TEST = ("out", "post_ops")
+GIVEN_BY_THE_TEST = ("out", "post_ops", "raw", "impl")
 
 
 def floats(*shape, seed=0):

@@ -70,10 +70,13 @@ CALLS = {
         },
     ],
     "Reduction": [
-        {"algorithm": name, "src": X, "dst": dst, **settings}
-        for name in algorithms(lambda name: dn.Reduction(name, DESC, DESC))
-        for dst in (X[:, :1], X[:1, :1])
-        for settings in ({}, {"p": 3.0, "eps": 150.0}, {"p": 1.5, "eps": 20.0})
+        *(
+            {"algorithm": name, "src": X, "dst": dst, **settings}
+            for name in algorithms(lambda name: dn.Reduction(name, DESC, DESC))
+            for dst in (X[:, :1], X[:1, :1])
+            for settings in ({}, {"p": 3.0, "eps": 150.0}, {"p": 1.5, "eps": 20.0})
+        ),
+        {"algorithm": "mean", "src": X, "dst": X[:, :1], **WITH_STEPS},
     ],
     "Reorder": [
         {"src": X * 30, "dst": X.astype(np.int8)},
@@ -139,10 +142,10 @@ def Binary(algorithm, src0, src1, condition=None, **given):
     return _store(result, float, given)
 
 
-def Reduction(algorithm, src, dst, p=2, eps=0):
+def Reduction(algorithm, src, dst, p=2, eps=0, **given):
     axes = tuple(axis for axis, size in enumerate(dst.shape) if size == 1)
     twin = _find(algorithm, REDUCTIONS, "REDUCTIONS")
-    return in_torch(twin, src, axes, p=p, eps=eps).reshape(dst.shape)
+    return _store(in_torch(twin, src, axes, p=p, eps=eps).reshape(dst.shape), float, given)
 
 
 def Reorder(src, dst, **given):
