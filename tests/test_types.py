@@ -59,7 +59,7 @@ def test_mypy_refuses_just_the_wrong_calls(tmp_path):
     lines, root = RIGHT + WRONG, Path(dn.__file__).parents[1]
     (script := tmp_path / "calls.py").write_text("\n".join(lines))
     # From the root, mypy finds the package, and the cache of the project's own run.
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(script)]
+    command = [sys.executable, "-m", "mypy", str(script)]
     run = subprocess.run(command, cwd=root, capture_output=True, text=True)
     numbers = sorted({int(n) for n in re.findall(r"calls\.py:(\d+): error", run.stdout)})
     assert [lines[n - 1] for n in numbers] == WRONG, run.stdout + run.stderr

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import as_array
+from .._core.arrays import ArrayLike, Output, as_array
 from .._core.attributes import Attr, values_shape
 from .._core.errors import Error, InvalidArgumentsError, InvalidTypeError
 from .._core.naming import public
@@ -258,3 +258,17 @@ class Primitive(Signature):
         parts += [f"fpmath={self._attr.fpmath}"] * (self._attr.fpmath != "strict")
         title = " ".join([self._name, *settings_text(self._kind, self._settings)])
         return f"<{title} {', '.join(parts)}; {self._how()}>"
+
+
+class OneSource(Primitive):
+    """A primitive that takes no operand but `src` and those of its post-ops."""
+
+    def __call__(
+        self,
+        src: ArrayLike,
+        *,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
+    ) -> Any:
+        """Return dst for this `src`. `post_args` has one operand for each binary post-op."""
+        return self._call({"src": src}, post_args, out)

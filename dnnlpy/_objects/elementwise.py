@@ -15,7 +15,7 @@ from .._ops.elementwise import Elementwise
 from .._ops.operation import Operation
 from .._ops.selection import Select
 from .._plan.views import broadcast_shapes
-from .base import Primitive, as_is
+from .base import OneSource, Primitive, as_is
 from .desc import MemoryDesc
 from .memory import Memory, described
 from .operands import Operand, require_desc
@@ -33,7 +33,7 @@ def like(src: MemoryDesc, dst: MemoryDesc | None, name: str) -> MemoryDesc:
     return MemoryDesc(src.shape, src.dtype, src.tag)
 
 
-class Eltwise(Primitive):
+class Eltwise(OneSource):
     """dst = algorithm(src), for any forward algorithm of oneDNN, with its `alpha` and `beta`."""
 
     _kind = "eltwise_forward"
@@ -58,16 +58,6 @@ class Eltwise(Primitive):
             Elementwise(**self._chained(["src"], [(as_is(self._link), None), *self._after()]))
         )
         self._require_kernel(f"Eltwise {algorithm}")
-
-    def __call__(
-        self,
-        src: ArrayLike,
-        *,
-        post_args: Sequence[ArrayLike] = (),
-        out: Output | Memory | None = None,
-    ) -> Any:
-        """Apply the algorithm. `out` may be `src`."""
-        return self._call({"src": src}, post_args, out)
 
 
 def _binary_algorithm(name: str) -> str:

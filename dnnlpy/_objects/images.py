@@ -15,7 +15,7 @@ from .._ops import channel_norms
 from .._ops.joining import Concatenate, joined_shape
 from .._ops.operation import Operation
 from .._ops.pooling import Pool, Resize, check_resizable, pooled_sizes
-from .base import Primitive
+from .base import OneSource, Primitive
 from .desc import MemoryDesc
 from .memory import Memory
 from .operands import Operand, require_desc
@@ -52,7 +52,7 @@ class _ImagePrimitive(Primitive):
         return MemoryDesc(desc.shape, desc.dtype, tags[0] if tags else last)
 
 
-class Pooling(_ImagePrimitive):
+class Pooling(_ImagePrimitive, OneSource):
     """The maximum or the mean of each window of an image, (N, C, ...).
 
     `algorithm` is "max", "avg_include_padding" or "avg_exclude_padding". `kernel`, `strides`,
@@ -91,18 +91,8 @@ class Pooling(_ImagePrimitive):
         chained = self._chained(["src"], self._after())
         self._finish(Pool(**chained, sizes=sizes, algorithm=algorithm, geometry=g))
 
-    def __call__(
-        self,
-        src: ArrayLike,
-        *,
-        post_args: Sequence[ArrayLike] = (),
-        out: Output | Memory | None = None,
-    ) -> Any:
-        """Pool `src`."""
-        return self._call({"src": src}, post_args, out)
 
-
-class Resampling(_ImagePrimitive):
+class Resampling(_ImagePrimitive, OneSource):
     """Resizes an image, (N, C, ...), to the shape of `dst`, by "nearest" or "linear"."""
 
     _kind = "resampling_forward"
@@ -129,16 +119,6 @@ class Resampling(_ImagePrimitive):
         self._settings = (algorithm,)
         chained = self._chained(["src"], self._after())
         self._finish(Resize(**chained, sizes=dst.shape[2:], mode=algorithm))
-
-    def __call__(
-        self,
-        src: ArrayLike,
-        *,
-        post_args: Sequence[ArrayLike] = (),
-        out: Output | Memory | None = None,
-    ) -> Any:
-        """Resize `src`."""
-        return self._call({"src": src}, post_args, out)
 
 
 class BatchNorm(_ImagePrimitive):

@@ -17,7 +17,7 @@ from .._ops import normalization
 from .._ops.elementwise import Elementwise
 from .._ops.operation import Operation
 from .._ops.reduction import Reduce
-from .base import Primitive, Steps
+from .base import OneSource, Primitive, Steps
 from .desc import MemoryDesc, show
 from .elementwise import like
 from .memory import Memory
@@ -170,7 +170,7 @@ class LayerNorm(_RowPrimitive):
         return self._ops[self._vectors(operands, length)]
 
 
-class Reduction(_RowPrimitive):
+class Reduction(_RowPrimitive, OneSource):
     """Reduces the axes on which `dst` has size 1.
 
     The algorithms are max, min, sum, mul and mean, and with `p` and `eps` norm_lp_max, norm_lp_sum,
@@ -203,16 +203,6 @@ class Reduction(_RowPrimitive):
         self._settings = (short, p, eps)
         op = Reduce("Reduction", ("src",), short, axes, p, eps)
         self._finish_with(self._then_attributes(Stage(op, "src")), FLOATS + INTEGERS, scaled=())
-
-    def __call__(
-        self,
-        src: ArrayLike,
-        *,
-        post_args: Sequence[ArrayLike] = (),
-        out: Output | Memory | None = None,
-    ) -> Any:
-        """Reduce `src`."""
-        return self._call({"src": src}, post_args, out)
 
     def _dst_shape(self, shapes: dict[str, Shape]) -> Shape:
         src, dst = shapes["src"], self.dst_desc.shape

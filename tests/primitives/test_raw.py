@@ -189,8 +189,8 @@ compute()
 
 
 def test_a_repr_says_whether_it_was_rewritten(randn):
-    tanh = dn.Eltwise("tanh", md((64,)))
-    assert repr(tanh).endswith(f"; as given, on {tanh.impl}>") and not tanh.raw
+    square = dn.Eltwise("square", md((64,)))
+    assert repr(square).endswith(f"; as given, on {square.impl}>") and not square.raw
     across = dn.Eltwise("elu", ROWS, md((6, 20), tag="ba"), alpha=2)
     for text in (repr(across), dn.explain(across, randn(6, 20))):
         assert "rewritten as " in text and "reorder" in text and "Why: " in text
