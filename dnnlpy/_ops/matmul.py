@@ -70,12 +70,14 @@ def matmul(
         `out`, or else a new row-major array.
     """
     if (
-        type(b) is ndarray
-        and type(a) is ndarray
+        type(a) is ndarray
         and bias is dtype is out is out_scale is out_zero_point is None
         and post_ops is NO_POST_OPS
     ):
-        return apply_binary(PLAIN_PRODUCT, a, b)
+        if type(b) is ndarray:
+            return apply_binary(PLAIN_PRODUCT, a, b)
+        if type(b) is Packed:
+            return apply_binary(b._product, a, b._array)
     dtype = None if dtype is None else as_dtype(dtype)
     before_a: Links = ()
     before_b: Links = ()
