@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import as_array
+from .._core.arrays import ArrayLike, Output, as_array
 from .._core.attributes import Attr, values_shape
 from .._core.errors import Error, InvalidArgumentsError, InvalidTypeError
 from .._core.naming import public
@@ -153,6 +153,17 @@ class Primitive(Signature):
         """The operation for a call. It may replace operands by what it computes from them."""
         return self._op
 
+    def _vectors(self, operands: dict[str, Operand], length: int) -> tuple[str, ...]:
+        """The optional operands that a call brings. Each must be one real number, or `length`."""
+        names = tuple(name for name in self._optional if name in operands)
+        for name in names:
+            x = operands[name][0]
+            if x.dtype.kind == "c" or x.shape not in ((), (1,), (length,)):
+                raise InvalidArgumentsError(
+                    f"{self._name}: {name} is {x.dtype} {x.shape}, not {length} reals"
+                )
+        return names
+
     def _raw_operation(self, inner: Operation, operands: dict[str, Operand]) -> Operation:
         """oneDNN's own primitive in place of `inner`. It reads dst, if at all, last."""
         names = (*(name for name in operands if name != "dst"), *{"dst"} & {*inner.operands})
@@ -247,3 +258,17 @@ class Primitive(Signature):
         parts += [f"fpmath={self._attr.fpmath}"] * (self._attr.fpmath != "strict")
         title = " ".join([self._name, *settings_text(self._kind, self._settings)])
         return f"<{title} {', '.join(parts)}; {self._how()}>"
+
+
+class OneSource(Primitive):
+    """A primitive that takes no operand but `src` and those of its post-ops."""
+
+    def __call__(
+        self,
+        src: ArrayLike,
+        *,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
+    ) -> Any:
+        """Return dst for this `src`. `post_args` has one operand for each binary post-op."""
+        return self._call({"src": src}, post_args, out)

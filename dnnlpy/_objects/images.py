@@ -5,18 +5,19 @@ from typing import Any, get_args
 
 from .._core.algorithms import PrintedPooling, PrintedResampling, choose
 from .._core.arguments import as_axis, as_tolerance
-from .._core.arrays import Shape
+from .._core.arrays import ArrayLike, Output, Shape
 from .._core.attributes import Attr
 from .._core.dtypes import BYTES, FLOATS, INTEGERS, DType
 from .._core.errors import InvalidArgumentsError, InvalidTypeError, UnimplementedError
-from .._core.geometry import channels_last, geometry_of, spatial_rank
+from .._core.geometry import Padding, Sizes, channels_last, geometry_of, spatial_rank
 from .._core.sampling import PoolingAlgorithm, ResizeMode
 from .._ops import channel_norms
 from .._ops.joining import Concatenate, joined_shape
 from .._ops.operation import Operation
 from .._ops.pooling import Pool, Resize, check_resizable, pooled_sizes
-from .base import Primitive
+from .base import OneSource, Primitive
 from .desc import MemoryDesc
+from .memory import Memory
 from .operands import Operand, require_desc
 
 
@@ -51,7 +52,7 @@ class _ImagePrimitive(Primitive):
         return MemoryDesc(desc.shape, desc.dtype, tags[0] if tags else last)
 
 
-class Pooling(_ImagePrimitive):
+class Pooling(_ImagePrimitive, OneSource):
     """The maximum or the mean of each window of an image, (N, C, ...).
 
     `algorithm` is "max", "avg_include_padding" or "avg_exclude_padding". `kernel`, `strides`,
@@ -65,10 +66,10 @@ class Pooling(_ImagePrimitive):
         algorithm: PoolingAlgorithm | PrintedPooling,
         src: MemoryDesc,
         dst: MemoryDesc | None = None,
-        kernel: int | Sequence[int] | None = None,
-        strides: int | Sequence[int] | None = None,
-        padding: Any = 0,
-        dilations: int | Sequence[int] = 1,
+        kernel: Sizes | None = None,
+        strides: Sizes | None = None,
+        padding: Padding = 0,
+        dilations: Sizes = 1,
         attr: Attr | None = None,
         *,
         raw: bool = False,
@@ -90,12 +91,8 @@ class Pooling(_ImagePrimitive):
         chained = self._chained(["src"], self._after())
         self._finish(Pool(**chained, sizes=sizes, algorithm=algorithm, geometry=g))
 
-    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
-        """Pool `src`."""
-        return self._call({"src": src}, post_args, out)
 
-
-class Resampling(_ImagePrimitive):
+class Resampling(_ImagePrimitive, OneSource):
     """Resizes an image, (N, C, ...), to the shape of `dst`, by "nearest" or "linear"."""
 
     _kind = "resampling_forward"
@@ -122,10 +119,6 @@ class Resampling(_ImagePrimitive):
         self._settings = (algorithm,)
         chained = self._chained(["src"], self._after())
         self._finish(Resize(**chained, sizes=dst.shape[2:], mode=algorithm))
-
-    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
-        """Resize `src`."""
-        return self._call({"src": src}, post_args, out)
 
 
 class BatchNorm(_ImagePrimitive):
@@ -167,28 +160,21 @@ class BatchNorm(_ImagePrimitive):
 
     def __call__(
         self,
-        src: Any,
-        mean: Any,
-        variance: Any,
-        scale: Any = None,
-        shift: Any = None,
+        src: ArrayLike,
+        mean: ArrayLike,
+        variance: ArrayLike,
+        scale: ArrayLike | None = None,
+        shift: ArrayLike | None = None,
         *,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Normalize `src`, which may also be `out`."""
         given = {"src": src, "mean": mean, "variance": variance, "scale": scale, "shift": shift}
         return self._call(given, post_args, out)
 
     def _operation(self, operands: dict[str, Operand]) -> Operation:
-        names = tuple(name for name in self._optional if name in operands)
-        for name in names:
-            x = operands[name][0]
-            if x.dtype.kind == "c" or x.shape not in ((), (1,), self._shape[1:2]):
-                raise InvalidArgumentsError(
-                    f"BatchNorm: {name} is {x.dtype} {x.shape}, not {self._shape[1]} reals"
-                )
-        return self._ops[names]
+        return self._ops[self._vectors(operands, self._shape[1])]
 
 
 class Concat(_ImagePrimitive):
@@ -220,7 +206,7 @@ class Concat(_ImagePrimitive):
         self._settings = (axis,)
         self._finish(Concatenate(**self._chained(self._parts, []), axis=axis))
 
-    def __call__(self, srcs: Sequence[Any], *, out: Any = None) -> Any:
+    def __call__(self, srcs: Sequence[ArrayLike], *, out: Output | Memory | None = None) -> Any:
         """Join `srcs`, a list with one operand for each part."""
         if not isinstance(srcs, list | tuple) or len(srcs) != len(self._parts):
             raise InvalidArgumentsError(f"Concat: srcs must list {len(self._parts)} operands")

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._core.algorithms import REDUCTIONS, Link, ReductionName, choose
 from .._core.arguments import as_axis, as_float, as_tolerance
-from .._core.arrays import Shape
+from .._core.arrays import ArrayLike, Output, Shape
 from .._core.attributes import Attr
 from .._core.dtypes import BYTES, F32, FLOATS, INTEGERS, DType
 from .._core.errors import InvalidArgumentsError, UnimplementedError
@@ -17,9 +17,10 @@ from .._ops import normalization
 from .._ops.elementwise import Elementwise
 from .._ops.operation import Operation
 from .._ops.reduction import Reduce
-from .base import Primitive, Steps
+from .base import OneSource, Primitive, Steps
 from .desc import MemoryDesc, show
 from .elementwise import like
+from .memory import Memory
 from .operands import Operand, require_desc
 from .stages import Stage, in_turn
 
@@ -73,12 +74,12 @@ class Softmax(_RowPrimitive):
 
     def __call__(
         self,
-        src: Any,
+        src: ArrayLike,
         *,
-        src_scale: Any = None,
-        dst_scale: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        src_scale: ArrayLike | None = None,
+        dst_scale: ArrayLike | None = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Normalize `src`, which may also be `out`."""
         given = {"src": src, "src_scale": src_scale, "dst_scale": dst_scale}
@@ -125,16 +126,16 @@ class LayerNorm(_RowPrimitive):
 
     def __call__(
         self,
-        src: Any,
-        scale: Any = None,
-        shift: Any = None,
-        mean: Any = None,
-        variance: Any = None,
+        src: ArrayLike,
+        scale: ArrayLike | None = None,
+        shift: ArrayLike | None = None,
+        mean: ArrayLike | None = None,
+        variance: ArrayLike | None = None,
         *,
-        src_scale: Any = None,
-        dst_scale: Any = None,
-        post_args: Sequence[Any] = (),
-        out: Any = None,
+        src_scale: ArrayLike | None = None,
+        dst_scale: ArrayLike | None = None,
+        post_args: Sequence[ArrayLike] = (),
+        out: Output | Memory | None = None,
     ) -> Any:
         """Normalize `src`, which may also be `out`."""
         given = {"src": src, "scale": scale, "shift": shift, "mean": mean, "variance": variance}
@@ -165,18 +166,11 @@ class LayerNorm(_RowPrimitive):
         return shapes["src"]
 
     def _operation(self, operands: dict[str, Operand]) -> Operation:
-        names = tuple(name for name in self._optional if name in operands)
         length = (operands["src"][1] or operands["src"][0]).shape[-1]
-        for name in names:
-            x = operands[name][0]
-            if x.dtype.kind == "c" or x.shape not in ((), (1,), (length,)):
-                raise InvalidArgumentsError(
-                    f"LayerNorm: {name} is {x.dtype} {x.shape}, not {length} reals"
-                )
-        return self._ops[names]
+        return self._ops[self._vectors(operands, length)]
 
 
-class Reduction(_RowPrimitive):
+class Reduction(_RowPrimitive, OneSource):
     """Reduces the axes on which `dst` has size 1.
 
     The algorithms are max, min, sum, mul and mean, and with `p` and `eps` norm_lp_max, norm_lp_sum,
@@ -209,10 +203,6 @@ class Reduction(_RowPrimitive):
         self._settings = (short, p, eps)
         op = Reduce("Reduction", ("src",), short, axes, p, eps)
         self._finish_with(self._then_attributes(Stage(op, "src")), FLOATS + INTEGERS, scaled=())
-
-    def __call__(self, src: Any, *, post_args: Sequence[Any] = (), out: Any = None) -> Any:
-        """Reduce `src`."""
-        return self._call({"src": src}, post_args, out)
 
     def _dst_shape(self, shapes: dict[str, Shape]) -> Shape:
         src, dst = shapes["src"], self.dst_desc.shape

@@ -7,143 +7,101 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .._core.algorithms import BINARY, DEQUANTIZE, QUANTIZE, Link
-from .._core.arrays import Array, as_array, check_dtype
-from .._core.dtypes import BYTES, F32, FLOATS, S8, S32, DType, as_dtype, native
-from .._core.errors import InvalidArgumentsError, InvalidTypeError
-from .._core.filters import are_filters
+from .._core.arrays import Array, ArrayLike, Output
+from .._core.dtypes import DTypeLike, as_dtype
+from .._core.errors import InvalidTypeError
 from .._core.naming import public
-from .._core.post_ops import PostOp, checked
-from .._core.quantized import Quantized, checked_parameters
-from .._core.weights import PackedWeights, checked_activations, is_pair_limited, pack_form
+from .._core.post_ops import PostOp
+from .._core.quantized import Quantized
+from .._core.weights import (
+    Pack,
+    PackedWeights,
+    are_filters,
+    checked_activations,
+    is_pair_limited,
+    pack_form,
+)
 from .._lowering.matmul.packed import PackKind
+from .contraction import NO_POST_OPS, Ending, Links, append_ending, factors, fields_of
 from .dispatch import apply, apply_binary, as_operand
-from .elementwise import scalar
 from .filters import PackedFilters
 from .lookup import lookup_of
 from .movement import astype
 from .packing import PackLayout, layout_for
 from .product import MatMul
-from .quantization import dequantize, parts_of, quantize
+from .quantization import dequantize, quantize
 
-_NONE = ()
 _MATRIX_AXES = [(-2, -1)] * 3  # what `x @= pack` passes
-_SCALARS = (float, int)
-_BIAS = Link("add")
 
 
 @lru_cache(1024)
-def _operation(
-    before_a: tuple[Link, ...],
-    before_b: tuple[Link, ...],
-    pack: PackLayout | None,
-    biased: bool,
-    dtype: DType | None,
-    requantized: bool,
-    *links: Link,
-) -> MatMul:
-    names = ["a"] * (1 + len(before_a)) + ["b"] * (1 + len(before_b)) + ["bias"] * biased
-    names += [f"the operand of post_ops[{i}]" for i, link in enumerate(links) if link.row.operands]
-    names += ["out_scale", "out_zero_point"] * requantized
-    if dtype is not None:
-        check_dtype(dtype, "matmul: the result", numbers=True)
-    links = (*[_BIAS] * biased, *links, *QUANTIZE * requantized)
-    return MatMul("matmul", tuple(names), before_a, before_b, pack, links=links, dtype=dtype)
+def _operation(before_a: Links, before_b: Links, pack: PackLayout | None, ending: Ending) -> MatMul:
+    return MatMul(pack=pack, **fields_of("matmul", ("a", "b"), before_a, before_b, ending))
 
 
-PLAIN_PRODUCT = _operation((), (), None, False, None, False)
+_NO_ENDING: Ending = False, (), False, None
+PLAIN_PRODUCT = _operation((), (), None, _NO_ENDING)
 
 
 def matmul(
-    a: Any,
-    b: Any,
-    bias: Any = None,
-    post_ops: Iterable[PostOp] = _NONE,
-    dtype: Any = None,
-    out: Any = None,
+    a: ArrayLike | Quantized,
+    b: ArrayLike | Quantized | PackedWeights,
+    bias: ArrayLike | None = None,
+    post_ops: Iterable[PostOp] = NO_POST_OPS,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     *,
-    out_scale: Any = None,
-    out_zero_point: Any = None,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
 ) -> Array:
-    """post_ops(a @ b + bias), with np.matmul's shapes. `dtype` is the result's.
+    """post_ops(a @ b + bias), with np.matmul's shapes.
 
-    `b` may be a pack, and either operand a Quantized. 8-bit integers give an exact int32. For two
-    Quantized operands, dtype=np.int32 is ONNX's MatMulInteger, and int8 or uint8 with `out_scale`
-    and `out_zero_point` is its QLinearMatMul.
+    Args:
+        a: an array or a Quantized.
+        b: an array, a pack or a Quantized.
+        bias: anything that broadcasts to the result.
+        post_ops: steps from `dn.post`, applied after the bias.
+        dtype: the result's. 8-bit integers give an exact int32. For two Quantized operands, int32
+            is ONNX's MatMulInteger, and int8 or uint8 with `out_scale` is its QLinearMatMul.
+        out: an array to hold the result.
+        out_scale, out_zero_point: of an 8-bit result: one value, or one for each column.
+
+    Returns:
+        `out`, or else a new row-major array.
     """
     if (
-        type(b) is ndarray
-        and type(a) is ndarray
+        type(a) is ndarray
         and bias is dtype is out is out_scale is out_zero_point is None
-        and post_ops is _NONE
+        and post_ops is NO_POST_OPS
     ):
-        return apply_binary(PLAIN_PRODUCT, a, b)
+        if type(b) is ndarray:
+            return apply_binary(PLAIN_PRODUCT, a, b)
+        if type(b) is Packed:
+            return apply_binary(b._product, a, b._array)
     dtype = None if dtype is None else as_dtype(dtype)
-    before_a: tuple[Link, ...] = ()
-    before_b: tuple[Link, ...] = ()
+    before_a: Links = ()
+    before_b: Links = ()
     layout = None
+    operands: list[Any] = [a, b]
     if type(b) is Packed:
         layout, operands = b._layout, [dequantize(a) if type(a) is Quantized else a, b._array]
     elif type(a) is Quantized or type(b) is Quantized:
-        unscaled = dtype == S32 and all(getattr(x, "dtype", None) in BYTES for x in (a, b))
-        (before_a, left), (before_b, right) = _factor(a, unscaled), _factor(b, unscaled)
-        operands = left + right
-    else:
-        operands = [a, b]
-    if bias is not None:
-        operands.append(_scalar_for(a, b, bias) if type(bias) in _SCALARS else bias)
-    links = []
-    for link, operand in checked(post_ops) if post_ops is not _NONE else ():
-        links.append(link)
-        if link.name == "sum":
-            if out is None:
-                raise InvalidArgumentsError("matmul: accumulate adds to out, so out must be given")
-            operands.append(out)
-            if dtype is None and isinstance(out, ndarray):  # what out holds must not be narrowed
-                dtype = native(out.dtype)
-        elif link.name in BINARY:
-            operands.append(_scalar_for(a, b, operand) if type(operand) in _SCALARS else operand)
-    requantized = out_scale is not None or out_zero_point is not None
-    if requantized:
-        dtype = getattr(out, "dtype", None) if dtype is None else dtype
-        operands += _output_quantization(dtype, out_scale, out_zero_point)
-    op = _operation(before_a, before_b, layout, bias is not None, dtype, requantized, *links)
-    return apply(op, operands, out)
-
-
-def _scalar_for(a: Any, b: Any, value: float) -> Any:
-    """In float32 if the product is, so that a post-op can read it."""
-    in_float32 = all(type(x) is Packed or getattr(x, "dtype", S8) in FLOATS for x in (a, b))
-    return scalar(value, F32, "") if in_float32 else value
-
-
-def _factor(x: Any, unscaled: bool) -> tuple[tuple[Link, ...], list[Any]]:
-    if type(x) is not Quantized:
-        return (), [x]
-    values, *parameters = parts_of(x)
-    used = (x.zero_point.any(), not unscaled)
-    links = tuple(link for link, use in zip(DEQUANTIZE, used) if use)
-    return links, [values, *(p for p, use in zip(parameters, used) if use)]
-
-
-def _output_quantization(dtype: DType | None, scale: Any, zero_point: Any) -> tuple[Array, Array]:
-    if dtype is None or dtype not in BYTES or scale is None:
-        raise InvalidArgumentsError(
-            "matmul: a quantized result needs out_scale, and a dtype of int8 or uint8"
-        )
-    zero_point = 0 if zero_point is None else zero_point
-    count = max(
-        as_array(scale, "matmul: out_scale").size,
-        as_array(zero_point, "matmul: out_zero_point").size,
+        before_a, before_b, operands = factors(a, b, dtype)
+    ending = append_ending(
+        operands, "matmul", a, b, bias, post_ops, dtype, out, out_scale, out_zero_point
     )
-    scale, zero_point = checked_parameters(scale, zero_point, dtype, count, "matmul: out_")
-    return scale, zero_point.astype(F32)
+    return apply(_operation(before_a, before_b, layout, ending), operands, out)
 
 
 class Packed(PackedWeights):
-    """A frozen (K, N) matrix, laid out for this CPU's matmul kernel. Make one with `pack`."""
+    """A packed (K, N) matrix, laid out for this CPU's matmul kernel. Make one with `pack`."""
 
-    def __init__(self, weights: Any, dtype: Any = None, activations: Any = None) -> None:
+    def __init__(
+        self,
+        weights: ArrayLike | Quantized | Pack,
+        dtype: DTypeLike | None = None,
+        activations: DTypeLike | None = None,
+    ) -> None:
         weights = pack_form(weights, dtype, quantize, dequantize, astype)
         self.shape, self.dtype = weights.shape, weights.dtype
         self.activations = checked_activations(activations, self.dtype)
@@ -152,7 +110,7 @@ class Packed(PackedWeights):
             self.shape, PackKind(self.dtype, self.activations is not None, is_limited)
         )
         self._array = self._layout.store(weights)
-        self._product = _operation((), (), self._layout, False, None, False)
+        self._product = _operation((), (), self._layout, _NO_ENDING)
 
     @property
     def weights(self) -> Array | Quantized:
@@ -164,7 +122,7 @@ class Packed(PackedWeights):
         """The memory that it takes."""
         return self._layout.nbytes
 
-    def __rmatmul__(self, x: Any) -> Array:
+    def __rmatmul__(self, x: ArrayLike | Quantized) -> Array:
         return matmul(x, self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
@@ -198,15 +156,22 @@ class Packed(PackedWeights):
         return f"<Packed {self.dtype} {self.shape} as {blocked.tag if blocked else 'ab'}>"
 
 
-def pack(weights: Any, dtype: Any = None, activations: Any = None) -> Any:
-    """A frozen copy of a (K, N) matrix, for `matmul(x, packed)` or `x @ packed` with any x.
+def pack(
+    weights: ArrayLike | Quantized | Pack,
+    dtype: DTypeLike | None = None,
+    activations: DTypeLike | None = None,
+) -> Any:
+    """A copy of weights in the layout that their kernel reads, so that no call rearranges them.
 
-    It is float32 unless `dtype` asks otherwise. bfloat16 rounds the weights, and x at each call.
-    int8 quantizes the weights by column, and x by row at each call: to 8 bits, or to about 16 with
-    `activations=np.int16`.
+    Args:
+        weights: a (K, N) matrix for `matmul(x, packed)` or `x @ packed`, or filters with 3 to 5
+            axes for `conv`. They may be a Quantized, or another pack.
+        dtype: float32 by default. bfloat16 rounds the weights, and x at each call. int8 quantizes
+            each column or filter, and at each call each row or image of x.
+        activations: np.int16 makes an int8 matrix keep about 16 bits of x, and not 8.
 
-    With 3 to 5 axes, the weights are filters for `conv`. int8 then quantizes each filter, and each
-    image at each call. The result is a `Packed`, or for filters a `PackedFilters`.
+    Returns:
+        A `Packed`, or for filters a `PackedFilters`. A type checker cannot tell which.
     """
     if are_filters(weights) and activations is None:
         return PackedFilters(weights, dtype)
