@@ -75,3 +75,14 @@ def test_int8_is_exact_on_any_cpu_and_takes_a_byte_a_weight(rows, given):
         assert np.abs(held[::2] + held[1::2]).max() == 128
     x = np.full((rows, 256), 255, np.float32)
     assert_close(x @ packed, x @ (held * packed.weights.scale.astype(float)))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "int8"])
+@pytest.mark.parametrize("shape", [(32, 16, 3, 3), (3, 3, 5, 5)], ids=str)
+def test_packed_filters_keep_few_forms_for_many_image_sizes(randn, shape, dtype):
+    packed = dn.pack(randn(*shape), dtype)
+    for turn in range(24):
+        image = randn(1 + turn % 3, shape[1], 1 + turn * 7 % 31, 1 + turn * 29 % 131)
+        with dn.threads(1 + turn % 2):
+            dn.conv(image, packed, padding="same")
+    assert len(packed._pack.forms) <= 6

@@ -40,6 +40,52 @@ def test_warm_calls_start_no_thread(threads):
     assert int(run(code)) == threads
 
 
+FAMILIES = """
+def values(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+def calls(size):
+    image, rows, heads = values(1, 16, size, size), values(size * 6, 384), values(3, size * 4, 32)
+    for x in (image, image.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)):
+        for w in filters:
+            yield "conv", lambda: dn.conv(x, w, padding=1)
+        yield "depthwise", lambda: dn.conv(x, filters[0][:16, :1], groups=16)
+        yield "conv_transpose", lambda: dn.conv_transpose(x, filters[0][:16], stride=2)
+        yield "pools", lambda: (dn.max_pool(x, 3, 2), dn.avg_pool(x, 2), dn.avg_pool(x, size))
+        yield "resize", lambda: (dn.resize(x, 70), dn.resize(x, 70, "linear"))
+        yield "group_norm", lambda: dn.group_norm(x, 4)
+    for q in (heads, heads[:, :1]):
+        yield "attention", lambda: [dn.attention(q, heads, heads, causal=c) for c in (False, True)]
+    for axis in (0, 1, None):
+        yield "reductions", lambda: [f(rows, axis) for f in (dn.sum, dn.max, dn.var, dn.argmax)]
+    for w in packs:
+        yield "packs", lambda: (rows @ w, rows[:1] @ w, rows[:5] @ w)
+    yield "others", lambda: (dn.rms_norm(rows), dn.where(rows > 0, rows, 1), dn.transpose(rows))
+
+filters = [w := values(24, 16, 3, 3), dn.pack(w), dn.pack(w, "bf16"), dn.pack(w, "int8")]
+packs = [dn.pack(values(384, 700), *how) for how in [(), ["bf16"], ["int8"], ["int8", "int16"]]]
+"""
+
+
+@pytest.mark.parametrize("threads", [8, 56])
+def test_no_family_of_functions_starts_a_thread_when_warm(threads):
+    code = f"""
+dn.set_num_threads({threads})
+{FAMILIES}
+large = values(1 << 22)
+dn.relu(large)
+team, guilty = set(os.listdir("/proc/self/task")), set()
+for size in (14, 40, 112):
+    for name, call in calls(size):
+        call(), call(), dn.relu(large)
+        if not team >= (now := set(os.listdir("/proc/self/task"))):
+            guilty.add((name, size))
+        team = now
+print(len(team), sorted(guilty))
+"""
+    assert run(code) == f"{threads} []"
+
+
 QUOTAS = {
     "v2": ("0::/", {"cpu.max": "200000 100000"}, 2),
     "v2, a fraction": ("0::/", {"cpu.max": "50000 100000"}, 1),
