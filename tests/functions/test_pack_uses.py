@@ -86,3 +86,13 @@ def test_packed_filters_keep_few_forms_for_many_image_sizes(randn, shape, dtype)
         with dn.threads(1 + turn % 2):
             dn.conv(image, packed, padding="same")
     assert len(packed._pack.forms) <= 6
+
+
+@pytest.mark.parametrize("activations", [None, np.int16])
+def test_a_column_of_zeros_gives_zeros(randn, activations):
+    x, w = randn(5, 67) * 1e5, randn(67, 35) * 1e-5
+    w[:, 3] = 0
+    packed = dn.pack(w, np.int8, activations)
+    np.testing.assert_array_equal((x @ packed)[:, 3], 0)
+    x[2, 0] = np.nan
+    np.testing.assert_array_equal((x @ packed)[:, 3], [0, 0, np.nan, 0, 0])

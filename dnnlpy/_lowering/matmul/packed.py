@@ -37,7 +37,8 @@ def column_constants(values: Array, scales: Array) -> list[Array]:
     """What an int8 pack needs of each column: its scale, 1 over its sum, and its scaled sum."""
     sums = values.sum(0, dtype=np.int64)
     sums = np.where(sums, sums, 2.0**-20)  # too small to matter, and safe to divide by
-    return [scales, 1 / sums, scales * sums]
+    # A column of zeros has no size of its own, beside which that would be small.
+    return [scales, 1 / sums, scales * sums * values.any(0)]
 
 
 def packed_matmul(
