@@ -192,3 +192,17 @@ X, DESC = np.zeros((1, 4, 5, 5), np.float32), dn.MemoryDesc((1, 4, 5, 5))
 def test_bad_input(call, message):
     with pytest.raises(dn.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_the_maximum_of_padding_alone_is_the_lowest_value_of_the_result(dtype):
+    x, lowest = np.full((1, 16, 1), 5, dtype), np.iinfo(dtype).min
+
+    def pooled(x):
+        return dn.max_pool(x, 2, 2, 1, dilation=2)
+
+    assert (pooled(x) == lowest).all()
+    assert (dn.fuse(lambda x: dn.astype(pooled(x), np.float32) * 2)(x) == 2 * int(lowest)).all()
+    src, dst = dn.MemoryDesc(x.shape, dtype), dn.MemoryDesc(x.shape, "f32")
+    settings = {"kernel": 2, "strides": 2, "padding": 1, "dilations": 2}
+    assert (np.asarray(dn.Pooling(algorithm="max", src=src, dst=dst, **settings)(x)) == -INF).all()

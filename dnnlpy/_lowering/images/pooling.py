@@ -12,7 +12,8 @@ import numpy as np
 from ..._core import sampling
 from ..._core.algorithms import Link
 from ..._core.arrays import Shape, round_up
-from ..._core.dtypes import BYTES, F32
+from ..._core.dtypes import BYTES, F32, FLOATS
+from ..._core.formulas import as_floats
 from ..._core.geometry import Geometry
 from ..._core.sampling import PoolingAlgorithm
 from ..._ffi.floats import INVALID, OVERFLOW
@@ -48,7 +49,9 @@ def _tile(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geom
     sizes, places = (view.shape[-rank - 1 : -1] for view in (src, dst))
     if why := _obstacle(b, src, algorithm, g):
         formula = partial(sampling.pool, algorithm=algorithm, g=g, places=places)
-        by_formula(b, dst, src, formula, "pooling", why)
+        # As in a kernel, the maximum of padding alone is -inf, unless the result is an integer.
+        widen = as_floats if dst.dtype in FLOATS and src.dtype not in FLOATS else np.asarray
+        by_formula(b, dst, src, lambda x: formula(widen(x)), "pooling", why)
         return
     regular = all(_is_regular(_of_axis(g, i), sizes[i], places[i]) for i in range(rank))
     algorithm, after = _averaging(b, algorithm, g, sizes, places, regular, src.dtype in BYTES)
