@@ -96,3 +96,17 @@ def test_a_column_of_zeros_gives_zeros(randn, activations):
     np.testing.assert_array_equal((x @ packed)[:, 3], 0)
     x[2, 0] = np.nan
     np.testing.assert_array_equal((x @ packed)[:, 3], [0, 0, np.nan, 0, 0])
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 6])
+@pytest.mark.parametrize("window", [(1, 33), (3, 3), (7, 7)], ids=str)
+def test_int8_filters_never_saturate_across_positions(channels, window):
+    # Each pair of channels is within the limit, but not a pair that starts one place later.
+    values = np.zeros((16, channels, *window), np.int8)
+    values[:, 0] = 127
+    values[:, 2::2] = 127
+    if channels % 2 == 0:
+        values[:, 1::2, :, ::2], values[:, ::2, :, ::2] = 127, 0
+    x = np.full((1, channels, 9, 40), 255, np.float32)
+    actual = dn.conv(x, dn.pack(dn.Quantized(values, 1.0), np.int8))
+    assert_close(actual, np.full(actual.shape, 255.0 * values[0].sum(dtype=int)))

@@ -8,7 +8,7 @@ from ..._core.arrays import Shape
 from ..._core.dtypes import BF16, BYTES, F32, S8, S32, DType
 from ..._core.geometry import Geometry, channels_last
 from ..._ffi.descs import Desc, with_tag
-from ..._ffi.features import reads_past_rows
+from ..._ffi.features import has_vnni, reads_past_rows
 from ..._ffi.floats import INEXACT
 from ..._ffi.kernels import Kernel, Spec, fast_kernel
 from ..._plan.builder import Builder
@@ -88,6 +88,9 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
     src = source.blocked or image_desc(shape, dtype)
     filters = c.filters.shape[c.filters.shape[0] == 1 :]
     unknown = with_tag(filters, S8 if in_bytes else dtype, "any")
+    # Without VNNI, a pack is exact only if kernels pair its neighbouring channels. brgconv may lay
+    # a window's positions end to end, and then pairs an odd channel with the next position's first.
+    skip = "brg" if in_bytes and not has_vnni() and c.filters.shape[2] % 2 else None
 
     # The operands are prepared only once a kernel is found, and then once.
     @cache
@@ -129,6 +132,7 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
             settings_of(geometry),
             fpmath=c.fpmath,
             threads=b.team_for(c.cost),
+            skip=skip,
             **options,
         )
         chooser = fast_kernel(spec)
