@@ -75,3 +75,38 @@ def test_int8_is_exact_on_any_cpu_and_takes_a_byte_a_weight(rows, given):
         assert np.abs(held[::2] + held[1::2]).max() == 128
     x = np.full((rows, 256), 255, np.float32)
     assert_close(x @ packed, x @ (held * packed.weights.scale.astype(float)))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "int8"])
+@pytest.mark.parametrize("shape", [(32, 16, 3, 3), (3, 3, 5, 5)], ids=str)
+def test_packed_filters_keep_few_forms_for_many_image_sizes(randn, shape, dtype):
+    packed = dn.pack(randn(*shape), dtype)
+    for turn in range(24):
+        image = randn(1 + turn % 3, shape[1], 1 + turn * 7 % 31, 1 + turn * 29 % 131)
+        with dn.threads(1 + turn % 2):
+            dn.conv(image, packed, padding="same")
+    assert len(packed._pack.forms) <= 6
+
+
+@pytest.mark.parametrize("activations", [None, np.int16])
+def test_a_column_of_zeros_gives_zeros(randn, activations):
+    x, w = randn(5, 67) * 1e5, randn(67, 35) * 1e-5
+    w[:, 3] = 0
+    packed = dn.pack(w, np.int8, activations)
+    np.testing.assert_array_equal((x @ packed)[:, 3], 0)
+    x[2, 0] = np.nan
+    np.testing.assert_array_equal((x @ packed)[:, 3], [0, 0, np.nan, 0, 0])
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 6])
+@pytest.mark.parametrize("window", [(1, 33), (3, 3), (7, 7)], ids=str)
+def test_int8_filters_never_saturate_across_positions(channels, window):
+    # Each pair of channels is within the limit, but not a pair that starts one place later.
+    values = np.zeros((16, channels, *window), np.int8)
+    values[:, 0] = 127
+    values[:, 2::2] = 127
+    if channels % 2 == 0:
+        values[:, 1::2, :, ::2], values[:, ::2, :, ::2] = 127, 0
+    x = np.full((1, channels, 9, 40), 255, np.float32)
+    actual = dn.conv(x, dn.pack(dn.Quantized(values, 1.0), np.int8))
+    assert_close(actual, np.full(actual.shape, 255.0 * values[0].sum(dtype=int)))
