@@ -4,6 +4,7 @@ Planning takes milliseconds. Where the rows differ from call to call, as the tok
 that is more than the extra rows cost.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from .._plan import machine
 from .._plan.cache import memoized
 from .._plan.views import View
 from .graph import Graph, Layout, Root, Signature, layout, layout_of
-from .tiling import can_be_cut, is_outermost
+from .tiling import can_be_cut, cost_of, is_outermost
 
 
 class Padded(NamedTuple):
@@ -27,6 +28,7 @@ class Padded(NamedTuple):
     size: int
     long_inputs: list[int]
     mask: Array  # its last input: 0 for a real row, and -inf for padding
+    calls: int  # after this many, the extra rows have cost as much as a plan would
 
     def inputs(self, given: Sequence[Array]) -> list[Array]:
         inputs = [*given, self.mask]
@@ -66,7 +68,10 @@ def padded(graph: Graph, inputs: Sequence[Array]) -> Padded | None:
     bias = np.zeros(size, F32)
     bias[length:] = -np.inf
     long_inputs = [~root for root in strides if root < 0]
-    return Padded(Graph(tuple(nodes), graph.outputs), length, size, long_inputs, bias)
+    uses = Counter(node[0] for node in nodes)
+    nanoseconds = sum(cost_of(call).nanoseconds * count for call, count in uses.items())
+    calls = machine.padded_calls(len(uses), nanoseconds * (size - length) / size)
+    return Padded(Graph(tuple(nodes), graph.outputs), length, size, long_inputs, bias, calls)
 
 
 @memoized

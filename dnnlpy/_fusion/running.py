@@ -38,7 +38,7 @@ class GraphRoutine(Routine):
         self.grow(_NODE_BYTES * len(graph.nodes))
 
     def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
-        if (longer := self._padded) and self._padded_calls < machine.PADDED_CALLS:
+        if (longer := self._padded) and self._padded_calls < longer.calls:
             self._padded_calls += 1
             report(
                 f"(its {longer.length} rows keep changing, so it runs the plan for {longer.size})"

@@ -39,7 +39,7 @@ class Run(NamedTuple):
 
 
 def runs_of(b: Builder, steps: Sequence[Step], last_use: Mapping[Root, float]) -> Iterator[Run]:
-    in_cache = sum(_cost(step.call).weight_bytes for step in steps) <= machine.LAST_CACHE_BYTES
+    in_cache = sum(cost_of(step.call).weight_bytes for step in steps) <= machine.LAST_CACHE_BYTES
     start = 0
     while start < len(steps):
         best, end = Run(steps[start : start + 1]), start + 1
@@ -91,7 +91,7 @@ def _cut(
         if size == length > 1 and only in (None, axis) and dst.size:
             axes = call.op.follows(axis, dst, views)
             if axes is not None and all(map(can_be_cut, views, axes, strides)):
-                rows = fewest_rows(_cost(call).weight_bytes, in_cache)
+                rows = fewest_rows(cost_of(call).weight_bytes, in_cache)
                 fewest = max(rows * length / math.prod(dst.shape[:-1]), 1)
                 return Cut((axis, *axes), dst.strides[axis], is_outermost(dst, axis), fewest)
     return None
@@ -133,7 +133,7 @@ def for_a_tile(call: Signature, cut: Cut, size: int, *strides: int | None) -> Si
 
 
 @memoized
-def _cost(call: Signature) -> Cost:
+def cost_of(call: Signature) -> Cost:
     return call.op.cost(call.output.view, [place.view for place in call.inputs])
 
 
@@ -141,7 +141,7 @@ def _in_tiles(b: Builder, run: Run) -> Run | None:
     """The run with its tile and lanes, or None if tiles would not pay."""
     length, outputs = run.length, [step.call.output.view for step in run.steps]
     fewest = max(cut.fewest for cut in run.cuts)
-    lanes = b.lanes_for(Cost(*map(sum, zip(*(_cost(step.call) for step in run.steps)))))
+    lanes = b.lanes_for(Cost(*map(sum, zip(*(cost_of(step.call) for step in run.steps)))))
     largest = max(view.size * view.dtype.itemsize for view in outputs)
     rounds = min(
         ceil_div(largest, machine.FUSED_TILE_BYTES * lanes), int(length / (fewest * lanes))

@@ -169,14 +169,18 @@ def folding_pays(filters: tuple[int, ...], stride: int, span: int, results: int)
 # Row counts and settings that keep changing.
 SHAPES_BEFORE_PADDING = 2  # of one sequence of operations
 OWN_SETTINGS = 16  # the values of a function's setting that get a kernel each
-PADDED_CALLS = 100  # with one shape; after these, its own plan repays
+PLAN_NANOSECONDS = 500_000  # to plan one distinct step
 
 
 def padded_rows(rows: int) -> int:
     """The row count whose plan stands in for this one's, or 0 if padding would not pay."""
-    return (
-        round_up(rows, max(8, 1 << max((rows - 1).bit_length() - 3, 0))) if 3 < rows <= 1024 else 0
-    )
+    step = 8 if rows <= 32 else max(16, 1 << (rows - 1).bit_length() - 3)
+    return round_up(rows, step) if 3 < rows <= 1024 else 0
+
+
+def padded_calls(steps: int, wasted_nanoseconds: float) -> int:
+    """How many calls of a shape borrow a plan, if each wastes this much on the extra rows."""
+    return min(int(steps * PLAN_NANOSECONDS / (wasted_nanoseconds + 1)), 100)
 
 
 # Memory.

@@ -61,3 +61,10 @@ def test_a_shape_that_stays_gets_its_own_plan(randn):
     for rows in (*range(9, 15), *[15] * 101):
         frozen(randn(rows, 16))
     assert "f32[15x16]" in dn.explain(frozen, randn(15, 16))
+
+
+def test_rows_that_cost_more_than_a_plan_are_not_padded(randn):
+    frozen = dn.freeze(lambda x: dn.gelu(x * 2))
+    for rows in (1, 2, 3):
+        frozen(randn(rows, 8))
+    assert "runs the plan for" not in dn.explain(frozen, np.ones((4, 4 << 20), np.float32))
