@@ -110,7 +110,9 @@ def _piece(src: View, algorithm: str, is_staged: bool) -> tuple[int, int]:
     elements = TILE if is_staged or columns > 1 or length < 16 else 4 * TILE
     if length <= limit or algorithm != "sum":
         return min(limit, elements), elements
-    even = (n for n in range(limit // 4, limit // 16, -1) if length % n == 0)
+    # Pieces that leave no tail save a kernel. In a very long row, whole vectors save more.
+    step = -16 if length >= 4 * TILE else -1
+    even = (n for n in range(limit // 4, limit // 16, step) if length % n == 0)
     return next(even, limit // 4), elements
 
 
