@@ -87,6 +87,12 @@ IMAGE_TILE = 4 * TILE
 FEW_CHANNELS = 8  # with fewer, it is faster to take one axis at a time
 SMALL_WINDOW = 27  # likewise with a larger window
 
+
+def resizing_at_once_pays(channels: int, old_size: int, new_size: int) -> bool:
+    """Whether to resize all axes in one kernel, which takes a whole vector for each new pixel."""
+    return channels >= FEW_CHANNELS or (channels > 1 and new_size <= 1.5 * old_size)
+
+
 # Products.
 WEIGHTS_IN_L2 = L2_BYTES * 3 // 4
 ENOUGH_ROWS = 192  # to hide the reading of weights, wherever they come from

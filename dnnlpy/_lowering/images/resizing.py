@@ -1,7 +1,7 @@
 """Nearest and linear resizing.
 
-With few channels it goes one axis at a time. Whole rows then fill the vectors, and oneDNN builds
-no table with an entry for each pixel.
+With one channel, or a few that grow, it goes one axis at a time. Whole rows then fill the vectors,
+and oneDNN builds no table with an entry for each pixel.
 """
 
 import math
@@ -69,7 +69,8 @@ def _by_numpy(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int, why
 
 @machine.optional
 def _at_once(b: Builder, dst: View, src: View, mode: ResizeMode) -> bool:
-    return src.shape[-1] >= machine.FEW_CHANNELS and _kernel(b, dst, src, mode)
+    pays = machine.resizing_at_once_pays(src.shape[-1], src.size, dst.size)
+    return pays and _kernel(b, dst, src, mode)
 
 
 def _kernel(b: Builder, dst: View, src: View, mode: ResizeMode) -> bool:
