@@ -21,7 +21,8 @@ class Encoder:
 
     def __init__(self, tensors, config, dtype="f32"):
         self.heads, self.eps = config["num_attention_heads"], config["layer_norm_eps"]
-        self.activations = dn.bfloat16 if dtype == "bf16" else np.float32
+        in_bfloat16 = dtype == "bf16" and "bfloat16" in dn.info().fast_dtypes
+        self.activations = dn.bfloat16 if in_bfloat16 else np.float32
 
         def linear(name):
             weights, bias = (tensors[f"{name}.{part}"] for part in ("weight", "bias"))
@@ -48,7 +49,7 @@ class Encoder:
         self.positions, self.first_norm = positions + kinds[0], norm("embeddings")
         self.layers = [layer(f"encoder.layer.{i}") for i in range(config["num_hidden_layers"])]
 
-    @dn.freeze  # as dn.fuse, for weights that stay the same
+    @dn.freeze  # the body runs once for each length
     def transform(self, x, padding):
         by_head = (*x.shape[:2], self.heads, -1)
         x = self.first_norm(x)

@@ -24,7 +24,7 @@ from .lowering import matmul
 from .panels import panel_width
 from .product import Factor, Product
 from .quantizing import quantize
-from .splitting import rows_a_thread
+from .splitting import in_two_steps, rows_a_thread
 
 
 class PackKind(NamedTuple):
@@ -68,9 +68,14 @@ def _block(kind: PackKind, count: int, b: Builder, p: Product, *parts: View) -> 
     """`parts` are the `count` slabs, and then the column constants."""
     if kind.dtype == S8:
         _in_bytes(b, p, kind.is_fine, parts[:count], *parts[count:])
+        return
+    stored = parts[0].dtype
+    if kind.dtype == BF16:
+        p = p._replace(left=Factor(dense_copy(b, dense_copy(b, p.left.view, BF16), stored)))
+    if p.dst.dtype == kind.dtype != stored:  # NumPy's conversion would make shared tiles serial
+        in_two_steps(b, p, len(p.after), partial(_by_slabs, slabs=parts))
     else:
-        left = Factor(dense_copy(b, p.left.view, BF16)) if kind.dtype == BF16 else p.left
-        _by_slabs(b, p._replace(left=left), parts)
+        _by_slabs(b, p, parts)
 
 
 def _by_slabs(b: Builder, p: Product, slabs: Sequence[View]) -> None:
