@@ -16,6 +16,13 @@ class BuildExtension(build_ext):
         """Python 3.15 would add the platform to the name, which earlier versions do not find."""
         return fullname.replace(".", "/") + ".abi3.so"
 
+    def build_extension(self, extension):
+        """Put our run path first. A conda Python's own prefix may hold another oneDNN."""
+        theirs = [flag for flag in self.compiler.linker_so if flag.startswith("-Wl,-rpath,")]
+        self.compiler.linker_so = [flag for flag in self.compiler.linker_so if flag not in theirs]
+        extension.extra_link_args += theirs
+        super().build_extension(extension)
+
     def run(self):
         onednn = build_ffi["find_onednn"]()
         generated = build_ffi["make_ffi"](onednn).distutils_extension(self.build_temp)
