@@ -30,7 +30,7 @@ def _sizes(c: Conv) -> tuple[int, int, int]:
 
 
 def shortens(c: Conv) -> bool:
-    """Whether the folded window is no longer than the real one, unlike with a large dilation."""
+    """Whether the folded window is at most as long as the real one. Dilation can lengthen it."""
     return _sizes(c)[2] <= c.geometry.window[-1]
 
 

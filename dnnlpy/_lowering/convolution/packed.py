@@ -1,11 +1,9 @@
 """Convolutions with packed filters, which ask for the images in their own precision."""
 
-import math
-
 from ..._core.algorithms import FINITE_OR_NAN, Link
 from ..._core.arrays import Array
 from ..._core.dtypes import BF16, F32, U8
-from ..._core.formulas import SMALLEST_SCALE, quantize_rows
+from ..._core.formulas import quantize_rows
 from ..._ffi.floats import INVALID
 from ..._plan.builder import Builder
 from ..._plan.loops import tiled
@@ -14,6 +12,7 @@ from ..._plan.views import View
 from ..chains import ADD, DIV, MUL, RESCALE, SUB, operands_of, rebind
 from ..elementwise.lowering import elementwise
 from ..matmul.product import Factor
+from ..matmul.quantizing import find_scales
 from .lowering import convolve
 from .problem import Conv, as_image, as_line, image, in_rows, padded, unpadded
 
@@ -80,24 +79,7 @@ def _find_range(b: Builder, zero_point: View, scale: View, line: View) -> bool:
             if not b.try_kernel("reduction", views, name, 0, 0, watch=INVALID, threads=team):
                 return False
             extremes[name] = views["dst"].regroup((1, 1, -1))
-    low, step = b.temp(scale.shape), Link("pow", 1 / 255, 1)
-    to_low = [Link("clip", -math.inf, 0), step]
-    to_scale = [Link("relu"), step, SUB, Link("clip", SMALLEST_SCALE, math.inf), FINITE_OR_NAN]
-    to_zero_point = [Link("pow", -255, 1), Link("round")]
-    kernels = [
-        ("reduction", {"src": extremes["min"], "dst": low}, ("min", 0, 0), to_low),
-        (
-            "reduction",
-            {"src": extremes["max"], "dst": scale, "post2": low},
-            ("max", 0, 0),
-            to_scale,
-        ),
-        ("binary", {"src0": low, "src1": scale, "dst": zero_point}, ("div",), to_zero_point),
-    ]
-    return all(
-        b.try_kernel(kind, views, *settings, post_ops=chain, watch=INVALID * (kind == "reduction"))
-        for kind, views, settings, chain in kernels
-    )
+    return find_scales(b, zero_point, scale, extremes["min"], extremes["max"], FINITE_OR_NAN)
 
 
 def _by_numpy(values: Array, zero_point: Array, scale: Array, src: Array) -> None:

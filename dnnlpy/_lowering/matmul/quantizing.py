@@ -27,39 +27,42 @@ def _tile(b: Builder, *views: View) -> None:
         b.numpy(_by_numpy, views, "quantize", "oneDNN drops NaN, or has no kernel")
 
 
+def find_scales(
+    b: Builder, zero_points: View, scales: View, lows: View, highs: View, *checks: Link
+) -> bool:
+    """Set each row's scale and zero point, from the least of `lows` and the greatest of `highs`.
+
+    `checks` apply to the scales. False if oneDNN lacks a kernel.
+    """
+    low, step = b.temp(scales.shape), Link("pow", 1 / 255, 1)
+    to_low = [Link("clip", -np.inf, 0), step]
+    to_scale = [Link("relu"), step, SUB, Link("clip", SMALLEST_SCALE, np.inf), *checks]
+    to_zero_point = [Link("pow", -255, 1), Link("round")]
+    kernels = [
+        ("reduction", {"src": lows, "dst": low}, ("min", 0, 0), to_low),
+        ("reduction", {"src": highs, "dst": scales, "post2": low}, ("max", 0, 0), to_scale),
+        ("binary", {"src0": low, "src1": scales, "dst": zero_points}, ("div",), to_zero_point),
+    ]
+    return all(
+        b.try_kernel(kind, views, *settings, post_ops=chain, watch=INVALID * (kind == "reduction"))
+        for kind, views, settings, chain in kernels
+    )
+
+
 def _with_kernels(b: Builder, *views: View) -> bool:
     rows = views[1].size
     values, zero_points, scales, src, *fine = (view.regroup((1, rows, -1)) for view in views)
-    low, step = b.temp(scales.shape), Link("pow", 1 / 255, 1)
-    to_low = [Link("clip", -np.inf, 0), step]
-    to_scale = [Link("relu"), step, SUB, Link("clip", SMALLEST_SCALE, np.inf)]
-    to_zero_point = [Link("pow", -255, 1), Link("round")]
+
+    def divide(chain: list[Link], **others: View) -> bool:
+        # Whatever is not finite shows in a kernel that reads src.
+        operands = {"src0": src, "src1": scales, **others}
+        return b.try_kernel("binary", operands, "div", post_ops=chain, watch=INVALID)
+
     to_rest = [ADD, SUB, Link("linear", FINE_STEPS, FINE_STEPS / 2)]
-    divided = {"src0": src, "src1": scales}
-    kernels = [
-        ("reduction", {"src": src, "dst": low}, ("min", 0, 0), to_low),
-        ("reduction", {"src": src, "dst": scales, "post2": low}, ("max", 0, 0), to_scale),
-        ("binary", {"src0": low, "src1": scales, "dst": zero_points}, ("div",), to_zero_point),
-        (
-            "binary",
-            {**divided, "dst": values, "post1": zero_points},
-            ("div",),
-            [Link("round"), ADD],
-        ),
-        *(
-            (
-                "binary",
-                {**divided, "dst": v, "post0": zero_points, "post1": values},
-                ("div",),
-                to_rest,
-            )
-            for v in fine
-        ),
-    ]
-    # Whatever is not finite shows in a kernel that reads src.
-    return all(
-        b.try_kernel(kind, args, *settings, post_ops=chain, watch=INVALID * (src in args.values()))
-        for kind, args, settings, chain in kernels
+    return (
+        find_scales(b, zero_points, scales, src, src)
+        and divide([Link("round"), ADD], dst=values, post1=zero_points)
+        and all(divide(to_rest, dst=rest, post0=zero_points, post1=values) for rest in fine)
     )
 
 
