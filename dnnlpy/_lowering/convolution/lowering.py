@@ -14,7 +14,7 @@ from ..._ffi.features import has_vnni
 from ..._plan.blocked import is_whole
 from ..._plan.builder import Builder
 from ..._plan.views import View
-from ..chains import MUL, RESCALE, SUB, Chain, map_operands
+from ..chains import MUL, RESCALE, map_operands
 from ..copy.copying import copy, dense_copy
 from ..elementwise.lowering import elementwise
 from ..matmul.kernel import is_fast
@@ -152,16 +152,8 @@ def _dtypes(c: Conv) -> list[DType]:
     if src not in BYTES or filters != S8 or c.filters.before or c.transposed:
         return [F32]
     fits = src == U8 and c.filters.store is not None and c.filters.store.never_saturates
-    usable = (has_vnni() or fits) and c.terms <= LONGEST_INT32_SUM and _is_even(c.src.before)
+    usable = (has_vnni() or fits) and c.terms <= LONGEST_INT32_SUM and c.src.is_shifted_evenly
     return [src, F32] if usable else [F32]
-
-
-def _is_even(before: Chain) -> bool:
-    """Whether the chain at most subtracts one whole number from everything."""
-    return all(
-        link == SUB and view is not None and view.dtype == S32 and not any(view.strides)
-        for link, view in before
-    )
 
 
 def _misses_the_image(c: Conv) -> bool:

@@ -15,7 +15,6 @@ from ..._plan.machine import optional
 from ..._plan.views import View
 from ..chains import (
     ADD,
-    SUB,
     Chain,
     as_post_ops,
 )
@@ -51,18 +50,12 @@ def operand_dtypes(p: Product) -> tuple[DType, DType]:
         right == S8
         and left in BYTES
         and (is_fast(S8) or (p.cannot_saturate and not p.left.before and not p.right.before))
-        and all(map(_is_shifted_evenly, (p.left, p.right)))
+        and p.left.is_shifted_evenly
+        and p.right.is_shifted_evenly
     ):
         return left, right
     narrow = right in (BF16, F16) and left == right and is_fast(right)
     return (right, right) if narrow and not p.left.before and not p.right.before else (F32, F32)
-
-
-def _is_shifted_evenly(factor: Factor) -> bool:
-    return all(
-        link == SUB and view is not None and view.dtype == S32 and not any(view.strides)
-        for link, view in factor.before
-    )
 
 
 def multiply(b: Builder, p: Product) -> bool:

@@ -11,7 +11,7 @@ from ..._plan.loops import tiled
 from ..._plan.machine import Cost, product_cost
 from ..._plan.sharing import is_even
 from ..._plan.views import View
-from ..chains import MUL, Chain, map_operands, operands_of, rebind
+from ..chains import MUL, SUB, Chain, map_operands, operands_of, rebind
 from .panels import with_columns
 
 
@@ -26,6 +26,14 @@ class Factor(NamedTuple):
 
     def views(self) -> list[View]:
         return [self.view, *operands_of(self.before)]
+
+    @property
+    def is_shifted_evenly(self) -> bool:
+        """Whether `before` at most subtracts one whole number from everything."""
+        return all(
+            link == SUB and view is not None and view.dtype == S32 and not any(view.strides)
+            for link, view in self.before
+        )
 
 
 class Product(NamedTuple):
