@@ -13,7 +13,7 @@ from .._core.geometry import channels_last
 from .._core.weights import as_pack_reads
 from .._lowering.convolution import lowering, packed
 from .._lowering.convolution.filters import Filters
-from .._lowering.convolution.problem import Conv, convolution_cost
+from .._lowering.convolution.problem import Conv, convolution_cost, within_memory
 from .._lowering.matmul.product import Factor
 from .._plan.builder import Builder
 from .._plan.machine import UNPACKED_READS, Cost
@@ -108,10 +108,9 @@ class Convolve(Contraction):
         conv = Conv(dst, src, filters, geometry, self.form.transposed, after, self.fpmath)
         if self.pack and w.dtype == S8:
             packed.in_bytes(b, conv, self.pack.scales, self.pack.sums)
-        elif self.pack and w.dtype == BF16:
-            packed.in_bfloat16(b, conv)
         else:
-            lowering.convolve(b, conv)
+            rounds = self.pack and w.dtype == BF16
+            within_memory(b, conv, packed.in_bfloat16 if rounds else lowering.convolve)
 
     def _sums(self, x: Array, w: Array) -> Array:
         sizes = self._shape(x.shape, w.shape)[2:]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from .._core.arrays import Shape, ceil_div
@@ -69,16 +69,16 @@ def tiled(
 
 
 def _parts(views: Sequence[View], follows: Sequence[Axes], tile: Shape) -> list[View]:
-    """What a tile sees of each view, from its own base."""
-    slots: dict[tuple[View, Axes], int] = {}  # so that aliases stay aliases
-    return [
-        view._replace(
-            slot=slots.setdefault((view, followed), index),
-            offset=0,
-            shape=tuple([n if g is None else tile[g] for n, g in zip(view.shape, followed)]),
-        )
-        for index, (view, followed) in enumerate(zip(views, follows), 1)
-    ]
+    """What a tile sees of each view, from its own base. Aliases stay aliases."""
+    slots: dict[Hashable, int] = {}
+    parts = []
+    for index, (view, followed) in enumerate(zip(views, follows), 1):
+        slot, offset, sizes, strides, *rest = view
+        walk = tuple([(step, g) for n, step, g in zip(sizes, strides, followed) if n > 1])
+        slot = slots.setdefault((slot, offset, walk), index)
+        shape = tuple([n if g is None else tile[g] for n, g in zip(sizes, followed)])
+        parts.append(View(slot, 0, shape, strides, *rest))  # type: ignore[arg-type]
+    return parts
 
 
 def _lower(body: Body, parts: Sequence[View], b: Builder) -> None:

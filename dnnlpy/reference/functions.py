@@ -251,10 +251,10 @@ def _contraction(
     value = np.asarray(value)
     if dtype is None or dtype.kind not in "iu":
         return _finish(value if dtype == np.bool_ else as_floats(value), out)
-    if dtype in BYTES:
+    if dtype in BYTES:  # as QuantizeLinear of the float32 result
         scale = np.asarray(1 if scale is None else scale, F32)
         zero_point = np.asarray(0 if zero_point is None else zero_point)
-        value = formulas.chain(QUANTIZE, as_floats(value), scale, zero_point)
+        value = formulas.chain(QUANTIZE, astype(value, F32), scale, zero_point)
     if value.dtype.kind not in "iu":
         value = formulas.saturate(formulas.apply(FINITE_OR_NAN, value), dtype).astype(np.int64)
     return _finish(value, out)

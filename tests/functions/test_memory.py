@@ -116,3 +116,38 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use(entries, nbytes, monkeypa
         info = dn.cache_info()
         assert info.entries <= info.max_entries and info.nbytes <= info.max_bytes
     assert info.entries < 40 and info.misses == 41
+
+
+def filters(x, *shape):
+    return np.ones(shape, x.dtype)
+
+
+LARGE_IMAGES = {
+    "gray": ((1, 1, 2000, 2000), lambda x: dn.conv(x, filters(x, 1, 1, 3, 3), padding=1)),
+    "signal": ((1, 1, 4_000_000), lambda x: dn.conv(x, filters(x, 1, 1, 31), padding=15)),
+    "blur": ((1, 3, 1200, 1200), lambda x: dn.conv(x, filters(x, 3, 1, 5, 5), groups=3)),
+    "layer": ((1, 32, 500, 500), lambda x: dn.conv(x, filters(x, 32, 32, 3, 3), padding=1)),
+    "wide padding": ((1, 32, 500, 500), lambda x: dn.conv(x, filters(x, 16, 32, 1, 1), padding=4)),
+    "int8 pack": (
+        (1, 32, 500, 500),
+        lambda x: dn.conv(x, dn.pack(np.ones((16, 32, 1, 1)), "int8")),
+    ),
+    "spread": (
+        (1, 16, 400, 400),
+        lambda x: dn.conv_transpose(x, filters(x, 16, 16, 1, 1), stride=2),
+    ),
+    "max": ((1, 3, 1200, 1200), lambda x: dn.max_pool(x, 3, 1, 1)),
+    "mean": ((1, 32, 400, 400), lambda x: dn.avg_pool(x, 2)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8"])
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("name", LARGE_IMAGES)
+def test_a_large_image_is_copied_at_most_once(name, channels_last, dtype):
+    (count, channels, *sizes), call = LARGE_IMAGES[name]
+    x = np.moveaxis(np.ones((count, *sizes, channels), dtype), -1, 1)
+    x = x if channels_last else x.copy()
+    with dn.threads(2):
+        result, peak = with_peak(lambda: call(x))
+    assert peak - result.nbytes < x.nbytes * (not channels_last) + (10 << 20)

@@ -5,21 +5,22 @@ of positions along the last axis becomes one position with that many times the c
 hold the real ones at each shift, and zeros elsewhere. That also shortens a long window.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
-from ..._core.arrays import ceil_div
+from ..._core.arrays import Shape, ceil_div
 from ..._core.dtypes import F32
 from ..._core.geometry import Geometry, channels_last
 from ..._plan import machine
 from ..._plan.builder import Builder
-from ..._plan.machine import optional
+from ..._plan.machine import Cost, optional
 from ..._plan.views import View
 from ..copy.copying import copy
 from ..elementwise.lowering import elementwise
 from ..epilogue import can_hold_partial
 from ..matmul.product import Factor
 from .filters import Filters
-from .problem import Conv, as_image, image, is_channels_last, stop_unless_finite
+from .problem import Conv, Lower, as_image, image, is_channels_last, stop_unless_finite
 
 
 def _sizes(c: Conv) -> tuple[int, int, int]:
@@ -42,14 +43,22 @@ def folding_pays(c: Conv) -> bool:
     return machine.folding_pays(c.filters.shape, c.geometry.strides[-1], span, c.dst.size)
 
 
-def fold(b: Builder, c: Conv, lower: Callable[[Builder, Conv], bool]) -> bool:
-    """Compute the convolution in float32, by way of a folded one that `lower` adds, if it can."""
+def fold(b: Builder, c: Conv, lower: Lower) -> None:
+    """Compute the convolution in float32, by way of folded ones that `lower` adds."""
     if c.filters.shape[0] > 1 and 2 * c.dst.shape[1] <= machine.CONVOLUTION_LANES:
         c = c._replace(filters=_as_one_group(b, c.filters))
-    groups, outputs, inputs = c.filters.shape[:3]
-    (block, step, span), g = _sizes(c), c.geometry
+    shape, sizes = c.filters.shape, _sizes(c)
+    c = c._replace(filters=_shifted(b, c))
+    if c.src.before:
+        c = c._replace(src=Factor(as_image(b, c.src, F32)))
+    lanes = b.lanes_for(Cost(c.dst.size * machine.FOLDING))
+    c.in_bands(b, partial(_band, lower, shape, *sizes), machine.FOLDED_BAND, lanes)
+
+
+def _band(lower: Lower, real: Shape, block: int, step: int, span: int, b: Builder, c: Conv) -> None:
+    """Fold a band, whose filters are folded already. They had the shape `real`."""
+    (groups, outputs, inputs, *_), g, source = real, c.geometry, c.src.view
     count = ceil_div(c.dst.shape[-1], block)
-    source = as_image(b, c.src, F32) if c.src.before else c.src.view
     src = image(b, (c.dst.shape[0], groups * step * inputs, *source.shape[2:-1], count + span - 1))
     start = min(g.before[-1], src.shape[-1] * step)
     source = source.narrow(-1, 0, min(source.shape[-1], src.shape[-1] * step - start))
@@ -66,16 +75,12 @@ def fold(b: Builder, c: Conv, lower: Callable[[Builder, Conv], bool]) -> bool:
     sums = View.dense(c.dst.slot, shape, F32, c.dst.offset, channels_last(len(shape)))
     sums = sums if direct else image(b, shape)
     geometry = Geometry(*((*sizes[:-1], last) for sizes, last in zip(g, (span, 1, 1, 0, 0))))
-    filters = _shifted(b, c)
-    inner = c._replace(dst=sums, src=Factor(src), filters=filters, geometry=geometry, after=())
-    if not lower(b, inner):
-        return False
+    lower(b, c._replace(dst=sums, src=Factor(src), geometry=geometry, after=()))
     total = c.dst if holds else image(b, c.dst.shape)
     for folded, plain in () if direct else _pieces(sums, total, groups, block, 0):
         copy(b, plain, folded)
     if c.after or not holds:
         elementwise(b, c.dst, total, c.after)
-    return True
 
 
 def _pieces(

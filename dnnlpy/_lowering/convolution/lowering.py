@@ -127,10 +127,14 @@ def _lower(b: Builder, c: Conv) -> None:
 
 def _forward(b: Builder, c: Conv) -> None:
     # Where there is no kernel, folding shortens the window, and there may be one for that.
-    pays = folding_pays(c)
-    if (pays and fold(b, c, _by_kernel)) or _by_kernel(b, c):
-        return
-    if pays or not shortens(c) or not fold(b, c, _by_kernel):
+    if folding_pays(c) or (not (is_done := _by_kernel(b, c)) and shortens(c)):
+        fold(b, c, _unfolded)
+    elif not is_done:
+        _by_numpy(b, c)
+
+
+def _unfolded(b: Builder, c: Conv) -> None:
+    if not _by_kernel(b, c):
         _by_numpy(b, c)
 
 

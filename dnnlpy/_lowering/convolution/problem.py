@@ -1,6 +1,7 @@
 """The description of a convolution, and the forms of its images."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._core.algorithms import FINITE_OR_NAN
@@ -11,8 +12,10 @@ from ..._ffi.floats import INVALID
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.machine import Cost
+from ..._plan.routines import make_plan
 from ..._plan.views import View
-from ..chains import Chain
+from ..bands import in_bands
+from ..chains import Chain, operands_of, rebind
 from ..copy.copying import copy
 from ..elementwise.lowering import elementwise
 from ..matmul.product import Factor
@@ -44,12 +47,56 @@ class Conv(NamedTuple):
     def cost(self) -> Cost:
         return convolution_cost(self.dst, self.src.view, self.filters.shape, self.transposed)
 
+    def in_bands(
+        self, b: Builder, lower: Callable[..., None], elements: int, lanes: int = 1, *whole: View
+    ) -> None:
+        """Run `lower` on a Builder, each band of this convolution, and the `whole` views."""
+        filters, shifts = self.filters, [view.unbroadcast() for view in self.src.views()[1:]]
+        outputs = [self.dst, *operands_of(self.after)]
+
+        def band(b: Builder, g: Geometry, src: View, dst: View, *views: View) -> None:
+            rest = iter(views)
+            after = rebind(self.after, rest)
+            x = Factor(src, rebind(self.src.before, (v.broadcast_to(src.shape) for v in rest)))
+            view = filters.view if filters.store else next(rest)
+            own = filters._replace(view=view, before=rebind(filters.before, rest))
+            lower(b, self._replace(dst=dst, src=x, filters=own, geometry=g, after=after), *rest)
+
+        # A pack's filters stay at their own address, by which it finds their other forms.
+        shared = [
+            *shifts,
+            *[filters.view] * (not filters.store),
+            *operands_of(filters.before),
+            *whole,
+        ]
+        in_bands(
+            b, self.geometry, self.src.view, outputs, band, elements, lanes, shared, self.transposed
+        )
+
+
+Lower = Callable[[Builder, Conv], None]
+
 
 def convolution_cost(dst: View, src: View, filters: Shape, transposed: bool) -> Cost:
     """Under 16 output channels leave vector lanes idle."""
     places = (src if transposed else dst).size // max((src if transposed else dst).shape[1], 1)
     flops = 2 * places * max(dst.shape[1], 16) * math.prod(filters[2:])
     return Cost(flops, 4 * (dst.size + src.size + math.prod(filters)), 1)
+
+
+def within_memory(b: Builder, c: Conv, lower: Callable[..., None], *whole: View) -> None:
+    """Run `lower`, in bands if it would otherwise stage more than one channels-last copy of src."""
+    src, filter_size = c.src.view, math.prod(c.filters.shape)
+    elements = max(machine.STAGED_BAND, machine.BAND_OVER_FILTERS * filter_size)
+    is_small = max(c.dst.size, src.size) <= 2 * elements or not c.dst.size
+    shifts_vary = any(any(view.strides[:1] + view.strides[2:]) for view in c.src.views()[1:])
+    if not (is_small or shifts_vary or c.dst.blocked or src.blocked):
+        trial = make_plan(lambda b: lower(b, c, *whole), b.threads, b.careful, recovers=False)
+        one_copy = src.size * src.dtype.itemsize * (not is_channels_last(src))
+        if trial.arena_bytes > one_copy + 8 * elements:
+            c.in_bands(b, lower, elements, 1, *whole)
+            return
+    lower(b, c, *whole)
 
 
 def image(b: Builder, shape: Shape, dtype: DType = F32) -> View:

@@ -1,6 +1,5 @@
 """Long sums in parts. Added one by one in float32, their later terms would lose their digits."""
 
-from collections.abc import Callable
 from functools import partial
 
 from ..._core.arrays import ceil_div
@@ -13,13 +12,13 @@ from ..copy.copying import copy
 from ..elementwise.lowering import elementwise
 from ..matmul.product import Factor
 from ..matmul.splitting import LONGEST_FLOAT_SUM
-from .problem import Conv, as_image, image, padded, unpadded
+from .problem import Conv, Lower, as_image, image, padded, unpadded
 
 LONGEST_SUM = 2 * LONGEST_FLOAT_SUM  # which leaves the largest layers of common networks whole
 _MOST_PARTS = 32  # each is a step of the plan
 
 
-def in_parts(b: Builder, c: Conv, lower: Callable[[Builder, Conv], None]) -> None:
+def in_parts(b: Builder, c: Conv, lower: Lower) -> None:
     """Cut the filters along their longest axis, convolve with each part, and add up."""
     zero = b.constant(0)
     src = padded(b, c.src, c.geometry, F32, zero) if c.is_padded else as_image(b, c.src, F32)

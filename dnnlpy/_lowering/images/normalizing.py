@@ -95,28 +95,33 @@ def _across_channels(
     def by_channel(view: View) -> View:
         return dense_copy(b, view.broadcast_to((*src.shape[:3], 1)))
 
-    work = b.temp(src.shape, F32, (0, 3, 1, 2))
     first = by_channel(src.narrow(2, 0, 1).narrow(3, 0, 1))
-    elementwise(b, work, src, [(SUB, first)])
-    mean = by_channel(_group_means(b, work, sizes))
-    elementwise(b, work, work, [(SUB, mean), (Link("square"), None)])
-    variance = by_channel(_group_means(b, work, sizes))
+    work, shifted = src, [(SUB, first)]
+    if is_staged := src.size <= 2 * machine.STAGED_BAND:
+        elementwise(b, work := b.temp(src.shape, F32, (0, 3, 1, 2)), src, shifted)
+        shifted = []
+    mean = by_channel(_group_means(b, work, shifted, sizes))
+    squared = [*shifted, (SUB, mean), (Link("square"), None)]
+    if is_staged:
+        elementwise(b, work, work, squared)
+        squared = []
+    variance = by_channel(_group_means(b, work, squared, sizes))
     elementwise(b, variance, variance, [(FINITE_OR_NAN, None)])
     given = dict(after)
     rest = _rescaling(b, variance, given.get(MUL), given.get(ADD), eps)
     elementwise(b, dst, src, [(SUB, first), (SUB, mean), *rest])
 
 
-def _group_means(b: Builder, src: View, sizes: Shape) -> View:
-    """The mean of each group of a channels-last tile, by way of the means of its channels."""
+def _group_means(b: Builder, src: View, before: Chain, sizes: Shape) -> View:
+    """The mean of each group of before(src), which is channels-last, by way of its channels."""
     images, groups, width, pixels = src.shape
     channels, ones = (images, groups * width), (1,) * len(sizes)
-    if len(sizes) <= 3 and max(sizes) <= LONGEST_SUM:
+    if not before and len(sizes) <= 3 and max(sizes) <= LONGEST_SUM:
         parts, count = b.temp((*channels, *ones), F32, channels_last(2 + len(sizes))), width
         whole = Geometry(sizes, ones, ones, (0,) * len(sizes), (0,) * len(sizes))
         pool(b, parts, src.regroup((*channels, *sizes)), "avg_include_padding", whole)
     else:
-        parts, count = reduce_rows(b, src.regroup((*channels, pixels)), "sum"), width * pixels
+        parts, count = reduce_rows(b, src, "sum", before), width * pixels
     means = reduce_rows(b, dense_copy(b, parts).regroup((images, groups, width)), "sum")
     elementwise(b, means, means, [(Link("linear", 1 / count), None)])
     return means.expand_dims(-1)

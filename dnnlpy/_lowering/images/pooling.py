@@ -14,13 +14,14 @@ from ..._core.algorithms import Link
 from ..._core.arrays import Shape, round_up
 from ..._core.dtypes import BYTES, F32, FLOATS
 from ..._core.formulas import as_floats
-from ..._core.geometry import Geometry
+from ..._core.geometry import Geometry, channels_last
 from ..._core.sampling import PoolingAlgorithm
 from ..._ffi.floats import INVALID, OVERFLOW
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.machine import Cost
 from ..._plan.views import View
+from ..bands import in_bands
 from ..chains import DIV, MUL, Chain
 from ..copy.copying import copy, dense_copy
 from ..elementwise.lowering import elementwise
@@ -40,8 +41,27 @@ def pooling_cost(dst: View, src: View, g: Geometry) -> Cost:
 
 def pool(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geometry) -> None:
     """Pool the last axes of src, which the channels precede."""
-    tile = partial(_tile, algorithm=algorithm, g=g)
+    tile = partial(_in_bands, algorithm=algorithm, g=g)
     for_stacks(b, dst, src, len(g.window), tile, pooling_cost(dst, src, g))
+
+
+def _in_bands(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geometry) -> None:
+    """Pool a tile. If that is one large image, go through it in bands."""
+    lead = src.ndim - len(g.window) - 1
+    if math.prod(src.shape[:lead]) > 1 or not src.size:
+        _tile(b, dst, src, algorithm, g)
+        return
+
+    def as_image(view: View) -> View:
+        stack = view.laid_out((1, *view.shape[lead:]), (0, *view.strides[lead:]))
+        return stack.transpose([0, -1, *range(1, stack.ndim - 1)])
+
+    def band(b: Builder, g: Geometry, src: View, dst: View) -> None:
+        order = channels_last(src.ndim)
+        _tile(b, dst.transpose(order), src.transpose(order), algorithm, g)
+
+    lanes = b.lanes_for(pooling_cost(dst, src, g))
+    in_bands(b, g, as_image(src), [as_image(dst)], band, machine.IMAGE_TILE, lanes)
 
 
 def _tile(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geometry) -> None:

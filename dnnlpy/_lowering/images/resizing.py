@@ -5,19 +5,23 @@ and oneDNN builds no table with an entry for each pixel.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from ..._core import sampling
-from ..._core.dtypes import BYTES, F32
+from ..._core.dtypes import BYTES, F32, DType
 from ..._core.sampling import ResizeMode
 from ..._ffi.floats import INVALID, OVERFLOW
 from ..._plan import machine
 from ..._plan.builder import Builder
+from ..._plan.loops import tiled
 from ..._plan.machine import Cost
+from ..._plan.sharing import chunk_for
 from ..._plan.views import View
 from ..copy.copying import copy, dense_copy
 from .layouts import LARGEST_IMAGE, along, as_stack, by_formula, for_stacks, try_stack_kernel
 
+Dtypes = tuple[DType, ...]
 _DIRECT = (F32, *BYTES)  # the dtypes that the kernel reads and writes on every CPU
 
 
@@ -41,25 +45,59 @@ def _tile(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int) -> None
         )
         _by_numpy(b, dst, src, mode, rank, why)
         return
-    # Staged in float32, a NaN on its way to an integer is seen.
-    direct = dst.is_dense and (dst.dtype == F32 or (dst.dtype in BYTES and src.dtype in BYTES))
-    result = dst if direct else b.temp(dst.shape)
-    x = as_stack(dense_copy(b, src, src.dtype if src.dtype in _DIRECT else F32), rank)
-    y = as_stack(result, rank)
-    if not _at_once(b, y, x, mode):
-        # The last axis is the slow one, so it has its turn when the others are shortest.
-        changed = [axis for axis in range(rank) if old[axis] != new[axis]]
-        changed.sort(key=lambda axis: 1 if axis == rank - 1 else 2 * (new[axis] > old[axis]))
-        for axis in changed:
-            shape = (*x.shape[: axis + 1], new[axis], *x.shape[axis + 2 :])
-            dtype = x.dtype if mode == "nearest" else F32
-            part = y if axis == changed[-1] else b.temp(shape, dtype)
-            target, source = along(part, axis), along(x, axis)
-            if not _kernel(b, target, source, mode):
-                _by_numpy(b, target, source, mode, 1, "oneDNN misplaces pixels on so long an axis")
-            x = part
-    if not direct:
+    stored = _DIRECT if src.dtype in BYTES else (F32,)  # staged, a NaN bound for an integer is seen
+    fits = _is_direct(dst, src, stored) or max(dst.size, src.size) <= 2 * machine.STAGED_BAND
+    if fits and _at_once(b, dst, src, mode, rank, stored):
+        return
+    # The last axis is the slow one, so it has its turn when the others are shortest.
+    changed = [axis for axis in range(-rank - 1, -1) if src.shape[axis] != dst.shape[axis]]
+    changed.sort(key=lambda axis: 1 if axis == -2 else 2 * (dst.shape[axis] > src.shape[axis]))
+    for axis in changed:
+        shape = (*src.shape[:axis], dst.shape[axis], *src.shape[axis + 1 :])
+        dtype = src.dtype if mode == "nearest" and src.dtype in _DIRECT else F32
+        part = dst if axis == changed[-1] else b.temp(shape, dtype)
+        _one_axis(b, part, src, mode, axis + src.ndim, stored)
+        src = part
+
+
+def _is_direct(dst: View, src: View, stored: Dtypes) -> bool:
+    return dst.is_dense and dst.dtype in stored and src.is_dense and src.dtype in _DIRECT
+
+
+def _staged(
+    b: Builder, dst: View, src: View, stored: Dtypes, lower: Callable[[View, View], None]
+) -> None:
+    """Call `lower` on a dense src that the kernel reads, and a dense dst of a `stored` dtype."""
+    result = dst if dst.is_dense and dst.dtype in stored else b.temp(dst.shape)
+    lower(result, dense_copy(b, src, src.dtype if src.dtype in _DIRECT else F32))
+    if result is not dst:
         copy(b, dst, result)
+
+
+def _one_axis(
+    b: Builder, dst: View, src: View, mode: ResizeMode, axis: int, stored: Dtypes
+) -> None:
+    """Resize this axis alone. What must be staged goes in tiles of the other axes."""
+
+    def by_kernel(b: Builder, dst: View, src: View) -> None:
+        dst, src = (along(view.expand_dims(0), axis) for view in (dst, src))
+        if not _kernel(b, dst, src, mode):
+            _by_numpy(b, dst, src, mode, 1, "oneDNN misplaces pixels on so long an axis")
+
+    def tile(b: Builder, dst: View, src: View) -> None:
+        _staged(b, dst, src, stored, partial(by_kernel, b))
+
+    grid, longest = (
+        (*dst.shape[:axis], *dst.shape[axis + 1 :]),
+        max(dst.shape[axis], src.shape[axis]),
+    )
+    chunk = (
+        grid
+        if _is_direct(dst, src, stored)
+        else chunk_for(grid, max(machine.STAGED_BAND // longest, 64))
+    )
+    axes = [(*range(axis), None, *range(axis, len(grid)))] * 2
+    tiled(b, grid, chunk, [dst, src], tile, 1, axes)
 
 
 def _by_numpy(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int, why: str) -> None:
@@ -68,9 +106,19 @@ def _by_numpy(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int, why
 
 
 @machine.optional
-def _at_once(b: Builder, dst: View, src: View, mode: ResizeMode) -> bool:
-    pays = machine.resizing_at_once_pays(src.shape[-1], src.size, dst.size)
-    return pays and _kernel(b, dst, src, mode)
+def _at_once(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int, stored: Dtypes) -> bool:
+    if not machine.resizing_at_once_pays(src.shape[-1], src.size, dst.size):
+        return False
+    target, source = (as_stack(View.dense(0, view.shape, F32), rank) for view in (dst, src))
+    if not _kernel(Builder(b.threads, b.careful), target, source, mode):  # only as a trial
+        return False
+
+    def by_kernel(dst: View, src: View) -> None:
+        if not _kernel(b, as_stack(dst, rank), as_stack(src, rank), mode):
+            _by_numpy(b, dst, src, mode, rank, "oneDNN has only a reference kernel for this")
+
+    _staged(b, dst, src, stored, by_kernel)
+    return True
 
 
 def _kernel(b: Builder, dst: View, src: View, mode: ResizeMode) -> bool:
