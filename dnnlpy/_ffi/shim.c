@@ -19,6 +19,7 @@ typedef struct {
     int size;          /* of the crew, while there is one */
     mailbox *crew;
     double patience;   /* the seconds for which its threads stay awake between two loops */
+    double spared;     /* the seconds that they save the caller */
 } call;
 
 static int cpus; /* at the start. With more threads than this, one that waits must sleep at once. */
@@ -160,6 +161,7 @@ static int run_lanes(shim_step *step, uintptr_t *at, call *caller) {
     double start = omp_get_wtime();
     post(caller, step->loop->lanes, step, at);
     int status = run_lane(step, at, 0, caller);
+    caller->spared += (omp_get_wtime() - start) * (step->loop->lanes - 1);
     double patience = patience_after(start, caller);
     for (int lane = 1; lane < step->loop->lanes; lane++) {
         if (lane < caller->size) await_change(&caller->crew[lane], BUSY, patience);
@@ -169,6 +171,11 @@ static int run_lanes(shim_step *step, uintptr_t *at, call *caller) {
     return status;
 }
 
+/* An idle team soon sleeps, and brief work is done before it would be awake. So the caller takes
+   all lanes of such work, unless it comes in quick succession, which keeps the team awake. */
+static const double SPIN_SECONDS = 15e-6, WAKING_SECONDS = 25e-6;
+static _Thread_local double last_crew_ended;
+
 /* One thread runs the steps, and the others wait for their share of each loop. The team always has
    one size, because libgomp ends the threads that a smaller one leaves out. */
 static int run_with_crew(shim_program *program, int first, uintptr_t *bases, call *caller) {
@@ -176,19 +183,27 @@ static int run_with_crew(shim_program *program, int first, uintptr_t *bases, cal
     mailbox boxes[crew.lanes];
     int status = 0;
     for (int lane = 0; lane < crew.lanes; lane++) boxes[lane].state = IDLE;
-    caller->crew = boxes, caller->is_shared = 1, caller->size = crew.team;
+    caller->crew = boxes, caller->size = 1, caller->spared = 0;
     caller->patience = crew.loops > 1 ? 100e-6 : 5e-6;
+    if (crew.was_brief && omp_get_wtime() - last_crew_ended > SPIN_SECONDS) {
+        status = run_steps(program, first, crew.until, bases, caller);
+    } else {
+        caller->is_shared = 1, caller->size = crew.team;
 #pragma omp parallel num_threads(crew.team)
-    {
-        int lane = omp_get_thread_num();
-        shim_change_mxcsr(0, caller->mode);
-        if (lane && lane < crew.lanes) serve(lane, caller);
-        if (!lane) {
-            __atomic_store_n(&caller->size, omp_get_num_threads(), __ATOMIC_RELAXED);
-            status = run_steps(program, first, crew.until, bases, caller);
-            post(caller, crew.lanes, NULL, NULL);
+        {
+            int lane = omp_get_thread_num();
+            shim_change_mxcsr(0, caller->mode);
+            if (lane && lane < crew.lanes) serve(lane, caller);
+            if (!lane) {
+                __atomic_store_n(&caller->size, omp_get_num_threads(), __ATOMIC_RELAXED);
+                status = run_steps(program, first, crew.until, bases, caller);
+                post(caller, crew.lanes, NULL, NULL);
+            }
         }
     }
+    int is_brief = caller->spared < WAKING_SECONDS;
+    if (is_brief != crew.was_brief) program->steps[first].crew.was_brief = is_brief;
+    last_crew_ended = omp_get_wtime();
     caller->crew = NULL;
     return status;
 }

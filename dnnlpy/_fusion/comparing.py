@@ -82,7 +82,8 @@ def compare(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compa
         Routine(lambda b: copy(b, view, View.of(value, 2))).run([dst, value])
 
     def run(steps_of: Callable[[Graph], list[Step]], do: Callable[..., None]) -> Any:
-        def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+        def evaluate(fields: tuple[Any, Any], inputs: Sequence[Array]) -> list[Array]:
+            graph = Graph(*fields)
             return _step_by_step(graph, inputs, steps_of(graph), do)
 
         return run_traced(Trace(evaluate, Lazy), function, args, kwargs)

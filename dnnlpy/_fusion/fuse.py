@@ -32,7 +32,7 @@ def fuse(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _call_fused(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    for value in (*args, *kwargs.values()):
+    for value in (*args, *kwargs.values()) if kwargs else args:
         if type(value) is Lazy and value.trace.is_open:
             return call_wrapped(value.trace.wrap, function, args, kwargs)
     return run_traced(Trace(evaluate, Lazy), function, args, kwargs)

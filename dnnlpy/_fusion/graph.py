@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import Array, Shape
-from .._core.dtypes import DType
+from .._core.dtypes import F32, DType
 from .._ffi.programs import address_of
+from .._ops.elementwise import scalar
 from .._ops.operation import Operation
 from .._plan.cache import memoized
 from .._plan.views import PHANTOM_BASE, View
@@ -49,6 +50,16 @@ def layout(shape: Shape, strides: Shape, dtype: DType, aligned: bool, offset: in
 
 def layout_of(view: View) -> Layout:
     return layout(view.shape, view.strides, view.dtype, view.aligned, view.offset)
+
+
+class Constant:
+    """A Python number as an operand of a float32 step."""
+
+    __slots__ = ("array", "place")
+
+    def __init__(self, value: float) -> None:
+        self.array = scalar(value, F32, "")
+        self.place = Layout.of(self.array)
 
 
 def _remembered(function: Callable[..., Any]) -> Callable[..., Any]:

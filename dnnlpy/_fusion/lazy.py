@@ -17,8 +17,12 @@ from .._ops.movement import COPY, astype
 from .containers import mapped
 from .graph import Layout, indexed, reshaped, viewed
 from .numpy_steps import WRITERS, has_fixed_shape
-from .spellings import METHODS, SPELLINGS
+from .shortcuts import SHORTCUTS, reduction_of
+from .spellings import METHODS, REDUCTIONS, SPELLINGS
 from .trace import Recorded, unwrap
+
+_ADVANCED = object()  # an item of an index that makes no view
+_BOUND = (int, type(None), np.integer)
 
 
 def _attribute(name: str) -> Any:
@@ -80,14 +84,14 @@ class Lazy(Recorded):
     def view_by(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         if self.is_scalar:  # which has no views
             return self.trace.compute(function.__name__, function, (self, *args), options)
-        args = mapped(args, Lazy, Lazy.release)
+        args = args and mapped(args, Lazy, Lazy.release)
         with self.trace.lock:
             if type(self.state) is not Layout:
                 return mapped(function(self.state, *args, **options), ndarray, self.viewed_as)
             return mapped(viewed(self.state, function, *args, **options), Layout, self.viewed_as)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        if any(type(size) is Lazy for size in shape):
+        if Lazy in map(type, shape):
             return self.trace.by_numpy("reshape", ndarray.reshape, self, *shape, **options)
         if options or self.is_scalar:
             return self.by_numpy("reshape", ndarray.reshape, self, *shape, **options)
@@ -125,13 +129,13 @@ class Lazy(Recorded):
         return astype(self, np.dtype(dtype))
 
     def __len__(self) -> int:
-        return self.shape[0] if self.shape else len(np.empty(()))
+        return shape[0] if (shape := self.state.shape) else len(np.empty(()))
 
     def __getitem__(self, index: Any) -> Any:
         items = index if type(index) is tuple else (index,)
-        parts = [_index_part(item) for item in items]
-        is_basic = not self.is_scalar and all(part is not NotImplemented for part in parts)
-        if is_basic and sum(type(part) is int for part in parts) < max(self.ndim, len(parts)):
+        parts = [*map(_index_part, items)]
+        is_basic = not self.is_scalar and _ADVANCED not in parts
+        if is_basic and (len(parts) < len(self.state.shape) or {*map(type, parts)} - {int}):
             with self.trace.lock:
                 state = self.state
                 view = self.viewed_as(
@@ -142,7 +146,7 @@ class Lazy(Recorded):
             return view
         if any(type(item) is Lazy and item.dtype == BOOL for item in items):
             return self.trace.by_numpy("indexing by a mask", operator.getitem, self, index)
-        if any(type(item) is slice and part is NotImplemented for item, part in zip(items, parts)):
+        if any(type(item) is slice and part is _ADVANCED for item, part in zip(items, parts)):
             return self.trace.by_numpy("slicing", operator.getitem, self, index)
         return self.trace.compute("indexing", operator.getitem, (self, index), {})
 
@@ -171,6 +175,9 @@ class Lazy(Recorded):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
+        shortcut = None if options else SHORTCUTS.get(function)
+        if shortcut and (result := shortcut(self.trace, *inputs)) is not None:
+            return result
         if not options and (result := self.spelled(function, *inputs)) is not NotImplemented:
             return result
         if outs := options.get("out", inputs[:1] * (method == "at")):
@@ -182,14 +189,6 @@ class Lazy(Recorded):
             return result
         return self.by_numpy(function.__name__, function, *args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        attribute = getattr(ndarray, name)
-        if callable(attribute):
-            return partial(self.by_numpy, name, attribute, self)
-        return self.trace.by_numpy(name, getattr, self, name)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (self.release(),)
 
@@ -197,15 +196,14 @@ class Lazy(Recorded):
 def _index_part(item: Any) -> Any:
     """An item of a basic index as a key, which a slice is only from Python 3.12 on."""
     if type(item) is slice:
-        bounds = (item.start, item.stop, item.step)
-        return (
-            bounds
-            if all(b is None or isinstance(b, int | np.integer) for b in bounds)
-            else NotImplemented
+        start, stop, step = bounds = item.start, item.stop, item.step
+        is_basic = (
+            isinstance(start, _BOUND) and isinstance(stop, _BOUND) and isinstance(step, _BOUND)
         )
-    if type(item) is int or isinstance(item, np.integer):
-        return int(item)
-    return item if item is None or item is Ellipsis else NotImplemented
+        return bounds if is_basic else _ADVANCED
+    if item is None or type(item) is int or item is Ellipsis:
+        return item
+    return int(item) if isinstance(item, np.integer) else _ADVANCED
 
 
 def _install_method(name: str) -> None:
@@ -217,8 +215,22 @@ def _install_method(name: str) -> None:
             self.by_numpy(name, own, self, *args, **options) if result is NotImplemented else result
         )
 
-    setattr(Lazy, name, method)
+    def reduce(self: Lazy, *args: Any, **options: Any) -> Any:
+        op = reduction_of(name, self.state, args, options)
+        return self.trace.record(op, self) if op else method(self, *args, **options)
+
+    setattr(Lazy, name, reduce if name in REDUCTIONS else method)
+
+
+def _left_to_numpy(name: str) -> property:
+    if callable(own := getattr(ndarray, name, None)):
+        return property(lambda self: partial(self.by_numpy, name, own, self))
+    return property(lambda self: self.trace.by_numpy(name, getattr, self, name))
 
 
 for _name in METHODS:
     _install_method(_name)
+# A `__getattr__` would slow down every use of the other attributes.
+for _name in {*dir(ndarray)} - {*dir(Lazy)}:
+    if not _name.startswith("_"):
+        setattr(Lazy, _name, _left_to_numpy(_name))

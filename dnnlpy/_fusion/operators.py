@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .._core.dtypes import F32
-from .._ops import elementwise
-from .._ops.matmul import PLAIN_PRODUCT, Packed
 from .lazy import Lazy
+from .shortcuts import SHORTCUTS
 
 
 def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
@@ -18,9 +16,23 @@ def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
     in_place: Any = getattr(operator, f"__i{name}__", None)
     title = ufunc.__name__ if ufunc else name
 
+    shortcut = SHORTCUTS.get(ufunc, lambda *_: None)
+
     def call(self: Lazy, *inputs: Any) -> Any:
         result = self.spelled(ufunc, *inputs)
         return self.trace.compute(title, python, inputs, {}) if result is NotImplemented else result
+
+    def unary(self: Lazy) -> Any:
+        result = shortcut(self.trace, self)
+        return call(self, self) if result is None else result
+
+    def binary(self: Lazy, other: Any) -> Any:
+        result = shortcut(self.trace, self, other)
+        return call(self, self, other) if result is None else result
+
+    def reflected(self: Lazy, other: Any) -> Any:
+        result = shortcut(self.trace, other, self)
+        return call(self, other, self) if result is None else result
 
     def update(self: Lazy, other: Any) -> Any:
         if self.is_scalar:
@@ -34,43 +46,15 @@ def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
                     return self
         return self.trace.write(title, in_place, (self, other), {}, [self])
 
-    setattr(Lazy, f"__{name}__", lambda self, *other: call(self, self, *other))
+    setattr(Lazy, f"__{name}__", unary if name in ("neg", "abs", "pos", "invert") else binary)
     if hasattr(ndarray, f"__r{name}__"):
-        setattr(Lazy, f"__r{name}__", lambda self, other: call(self, other, self))
+        setattr(Lazy, f"__r{name}__", reflected)
     if in_place:
         setattr(Lazy, f"__i{name}__", update)
 
 
 def _is_laid_out_as(first: Any, second: Any) -> bool:
     return (first.shape, first.strides, first.dtype) == (second.shape, second.strides, second.dtype)
-
-
-def _install_shortcut(name: str, ufunc: np.ufunc) -> None:
-    """Record an operator on its usual operands, which are float32, in the fewest steps."""
-    general, general_reflected = (getattr(Lazy, f"__{r}{name}__") for r in ("", "r"))
-    is_product = ufunc is np.matmul
-    fewest_axes = 2 if is_product else 1
-    op = PLAIN_PRODUCT if is_product else elementwise.BINARY_OPERATIONS[ufunc.__name__]
-
-    def method(self: Lazy, other: Any) -> Any:
-        kind, state = type(other), self.state
-        if kind is Packed and is_product:
-            return self.record(other._product, (self, other._array), None)
-        if state.dtype is F32 and len(state.shape) >= fewest_axes:  # so the result is no scalar
-            if (kind is Lazy or kind is ndarray) and other.dtype is F32:
-                return self.record(op, (self, other), None)
-            if (kind is float or kind is int) and not is_product:
-                return self.record(op, (self, elementwise.scalar(other, F32, "")), None)
-        return general(self, other)
-
-    def reflected(self: Lazy, other: Any) -> Any:
-        if type(other) is float and self.state.dtype is F32 and self.state.shape:
-            return self.record(op, (elementwise.scalar(other, F32, ""), self), None)
-        return general_reflected(self, other)
-
-    setattr(Lazy, f"__{name}__", method)
-    if name in ("add", "sub", "mul"):
-        setattr(Lazy, f"__r{name}__", reflected)
 
 
 def _install_conversion(name: str) -> None:
@@ -80,21 +64,14 @@ def _install_conversion(name: str) -> None:
     setattr(Lazy, f"__{name}__", method)
 
 
-_COMMON = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "matmul": np.matmul,
-}
-_OTHERS = {
+_UFUNCS = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
-    **{"eq": np.equal, "ne": np.not_equal, "pow": np.power, "neg": np.negative, "abs": np.abs},
+    **{"eq": np.equal, "ne": np.not_equal, "pow": np.power, "matmul": np.matmul},
+    **{"neg": np.negative, "abs": np.abs},
 }
-for _name, _ufunc in (_COMMON | _OTHERS).items():
+for _name, _ufunc in _UFUNCS.items():
     _install_operator(_name, _ufunc)
-for _name, _ufunc in _COMMON.items():
-    _install_shortcut(_name, _ufunc)
 for _name in ("floordiv", "mod", "divmod", "lshift", "rshift", "and", "or", "xor", "pos", "invert"):
     _install_operator(_name)
 for _name in (

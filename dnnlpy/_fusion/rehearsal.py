@@ -49,6 +49,8 @@ class Rehearsal(Trace):
     step used them, so it keeps a copy of each to compare.
     """
 
+    copies_operands = False
+
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         super().__init__(evaluate, Lazy)
         self._refusal: InvalidArgumentsError | None = None
@@ -77,12 +79,13 @@ class Rehearsal(Trace):
         if type(array) not in ARRAY_TYPES:
             return value
         root, self.arguments = ~self.arguments, self.arguments + 1
-        self.inputs.append(self.guarded(array, root) if can_change(array) else array)
+        self.inputs.append(array)
+        if can_change(array):
+            self.guard(array, root)
         return self.new_value(Layout.of(array), root, is_private=False)
 
-    def guarded(self, array: Array, root: Root) -> Array:
+    def guard(self, array: Array, root: Root) -> None:
         self._snapshots[~root] = Snapshot(array)
-        return array
 
     def close(self) -> None:
         """Let go of all arrays, and raise if the body has stored a value that it computed."""
@@ -131,7 +134,7 @@ class Rehearsal(Trace):
             made = View.dense(0, sample.shape, sample.dtype, order=View.of(sample, 0).order)
             takes_out = isinstance(function, np.ufunc) and function.nout == 1
             op = NumpyCall(title, (), part.call, users_line(), takes_out)
-            value = self.add_node(Signature(op, part.places, layout_of(made)), part.roots)
+            value = self.add_node((Signature(op, part.places, layout_of(made)), *part.roots))
             return self.as_scalar(value) if isinstance(sample, np.generic) else value
 
         if not isinstance(found, tuple | list):
@@ -143,7 +146,7 @@ class Rehearsal(Trace):
     def _add_mirror(self, name: str, sample: Array, view: Applied, sources: list[Any]) -> Any:
         whole, place = layouts_for(sample)
         op = NumpyCall(name, (), partial(first_fill, place, view.call), users_line(), True)
-        memory = self.add_node(Signature(op, view.places, whole), view.roots)
+        memory = self.add_node((Signature(op, view.places, whole), *view.roots))
         self._mirrors.append(Mirror(ref(memory), place, view, sources))
         for source in sources:
             if type(source) is Lazy:
@@ -184,7 +187,7 @@ class Rehearsal(Trace):
         self, name: str, call: Function, roots: Sequence[Root], places: Sequence[Layout]
     ) -> None:
         op = NumpyCall(name, (), call, users_line(), writes=True)
-        self.add_node(Signature(op, places, layout_of(View.dense(0, (0,), U8))), roots)
+        self.add_node((Signature(op, places, layout_of(View.dense(0, (0,), U8))), *roots))
 
     def _update_mirrors(self, name: str, written: set[Root]) -> None:
         """Pass a write to a mirror on to its source. Then fill again each one that is in use."""
@@ -213,7 +216,7 @@ class Rehearsal(Trace):
             is_pending = isinstance(x, Recorded) and type(x.state) is Layout and x.trace is self
             if x.dtype.hasobject or not (is_pending or type(x) in (*ARRAY_TYPES, Lazy)):
                 self.refuse(f"{name} gets a {type(x).__name__} of {x.dtype}")
-            root, place = (x.root, x.state) if is_pending else self.add_input(x, name)
+            root, place = self.operand(x, name)
             given.append(x)
             roots.append(root)
             places.append(place)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from .._core.arrays import Array
 from .._ffi.programs import Address
@@ -13,7 +14,7 @@ from .._plan.buffers import allocator
 from .._plan.builder import Builder
 from .._plan.cache import cached, memoized
 from .._plan.loops import tiled
-from .._plan.reports import report
+from .._plan.reports import LISTENERS, report
 from .._plan.routines import Routine
 from .._plan.views import View
 from .fusing import Step, fuse_steps
@@ -40,9 +41,9 @@ class GraphRoutine(Routine):
     def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
         if (longer := self._padded) and self._padded_calls < longer.calls:
             self._padded_calls += 1
-            report(
-                f"(its {longer.length} rows keep changing, so it runs the plan for {longer.size})"
-            )
+            if LISTENERS:
+                why = f"its {longer.length} rows keep changing"
+                report(f"({why}, so it runs the plan for {longer.size})")
             routine = cached((longer.graph,), lambda: GraphRoutine(longer.graph, None))
             return [*map(Layout.within, self._outputs, routine.evaluate(longer.inputs(inputs)))]
         outputs = [allocate() for allocate in self._allocators]
@@ -61,9 +62,9 @@ def _keeps_changing(graph: Graph) -> bool:
     return machine.REWRITES and bool(graph.nodes) and count > machine.SHAPES_BEFORE_PADDING
 
 
-def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """The arrays of the graph's outputs."""
-    return cached(graph, lambda: GraphRoutine(graph, inputs)).evaluate(inputs)
+def evaluate(graph: tuple[Any, Any], inputs: Sequence[Array]) -> list[Array]:
+    """The arrays of a graph's outputs. The graph may be a plain tuple, which is quicker to make."""
+    return cached(graph, lambda: GraphRoutine(Graph(*graph), inputs)).evaluate(inputs)
 
 
 def step_routine(call: Signature) -> Routine:

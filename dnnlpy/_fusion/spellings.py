@@ -157,20 +157,20 @@ def _by_dtypes(function: Spelling, *xs: Any) -> Any:
     return function(*[np.empty(0, x.dtype) if isinstance(x, Recorded) else x for x in xs])
 
 
-_UFUNCS = (
+UFUNCS = (
     *("abs", "exp", "log", "negative", "reciprocal", "sqrt", "square", "tanh"),
     *("add", "subtract", "multiply", "maximum", "minimum", "power"),
     *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
 )
-_REDUCTIONS = ("sum", "mean", "max", "min", "var", "std")
+REDUCTIONS = ("sum", "mean", "max", "min", "var", "std")
 _VIEWS = (
     *(np.transpose, np.permute_dims, np.matrix_transpose, np.swapaxes, np.moveaxis, np.squeeze),
     *(np.expand_dims, np.flip, np.fliplr, np.flipud),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.unstack, np.broadcast_to),
 )
 SPELLINGS: dict[Any, Spelling] = {
-    **{getattr(np, n): _same_as(getattr(np, n), getattr(elementwise, n)) for n in _UFUNCS},
-    **{getattr(np, n): partial(_reduce, getattr(reduction, n)) for n in _REDUCTIONS},
+    **{getattr(np, n): _same_as(getattr(np, n), getattr(elementwise, n)) for n in UFUNCS},
+    **{getattr(np, n): partial(_reduce, getattr(reduction, n)) for n in REDUCTIONS},
     **{function: partial(_view, function) for function in _VIEWS},
     **{f: partial(_each, f) for f in (np.atleast_1d, np.atleast_2d, np.atleast_3d)},
     **{f: partial(_by_dtypes, f) for f in (np.result_type, np.iscomplexobj, np.isrealobj)},
@@ -198,4 +198,4 @@ SPELLINGS: dict[Any, Spelling] = {
     np.size: lambda x, axis=None: np.size(np.broadcast_to(0, x.shape), axis),
 }
 # The methods that are the function of the same name, on the array.
-METHODS = (*_REDUCTIONS, "clip", "round", "dot", "ravel", "squeeze", "swapaxes")
+METHODS = (*REDUCTIONS, "clip", "round", "dot", "ravel", "squeeze", "swapaxes")

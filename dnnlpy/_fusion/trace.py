@@ -1,8 +1,11 @@
 """The trace of one call of a fused function, and the values that record into it."""
 
 import sys
-import threading
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
+from threading import RLock
 from typing import Any
 from weakref import ref
 
@@ -18,12 +21,13 @@ from .._plan.buffers import can_change
 from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
 from .._plan.reports import LISTENERS, Break, report
 from .containers import mapped, replaced
-from .graph import Graph, Layout, Node, Root, Signature, signature
+from .graph import Constant, Layout, Node, Root, Signature, layout, signature
 
-Evaluate = Callable[[Graph, Sequence[Array]], Sequence[Array]]
+Evaluate = Callable[[Any, Sequence[Array]], Sequence[Array]]  # takes the fields of a Graph
 Function = Callable[..., Any]
 Options = dict[str, Any]
 _new = object.__new__
+_ABSENT: Any = object()
 ARRAY_TYPES = (ndarray, np.memmap)
 
 
@@ -55,30 +59,15 @@ class Recorded(Deferred):
             return trace.write(
                 op.name, lambda out, *xs: apply(op, xs, out), (out, *operands), {}, [out]
             )
-        if not trace.is_open:
-            return apply(op, unwrap(tuple(operands)))
-        with trace.lock:
-            roots: list[Root] = []
-            places = []
-            for x in operands:
-                if type(x) is type(self) and type(x.state) is Layout and x.trace is trace:
-                    root, place = x.root, x.state
-                else:
-                    root, place = trace.known.get(id(x)) or trace.add_input(x, op.name)
-                roots.append(root)
-                places.append(place)
-            if (call := signature(op, *places)) is not None:
-                return trace.add_node(call, roots)
-        return trace.compute(op.name, lambda *xs: apply(op, xs), operands, {})
+        return trace.record(op, *operands)
 
     def viewed_as(self, state: Any) -> Any:
         """A value that shares this one's memory."""
         if not self.trace.is_open and type(state) is not Layout:
             return state
-        owner = self if self.owner is None else self.owner
-        owner.has_views = True
         view = self.trace.new_value(state, self.root)
-        view.owner = owner
+        view.owner = owner = self if self.owner is None else self.owner
+        owner.has_views = True
         return view
 
     def become(self, other: "Recorded") -> None:
@@ -110,25 +99,30 @@ class Trace:
     cheap, and else runs at once.
     """
 
+    copies_operands = True
+    last_row: tuple[int, int, Any] = 0, 0, None  # the last x[i]: id(x), i and the view
+
     def __init__(self, evaluate: Evaluate, value_type: type[Recorded]) -> None:
         self.evaluate = evaluate
         self.value_type = value_type
-        self.lock = threading.RLock()  # the body may hand its values to other threads
+        self.lock = RLock()  # the body may hand its values to other threads
         self.is_open = True
-        self.last_row: tuple[int, int, Any] = 0, 0, None  # the last x[i]: id(x), i and the view
         self._start()
 
     def _start(self) -> None:
         self.nodes: list[Node] = []
         self.inputs: list[Array] = []
         self.pending: list[ref[Recorded]] = []
-        self.known: dict[int, tuple[Root, Layout]] = {}  # by id, the inputs that cannot change
+        self.known: dict[int, Root] = {}  # by id, the inputs that cannot change
         self.exposed: list[Root] = []  # the next node's large inputs that the body could change
 
     def new_value(self, state: Any, root: Root = -1, is_private: bool = True) -> Any:
         value = _new(self.value_type)
-        value.trace, value.state, value.root = self, state, root
-        value.owner, value.is_private = None, is_private
+        value.trace = self
+        value.state = state
+        value.root = root
+        value.owner = None
+        value.is_private = is_private
         value.has_views = value.is_scalar = False
         if type(state) is Layout:
             self.pending.append(ref(value))
@@ -138,36 +132,76 @@ class Trace:
         """A lazy value for an array that the body may hold, so that its uses are recorded."""
         if type(array) not in ARRAY_TYPES or not self.is_open:
             return array
-        return self.new_value(np.asarray(array), is_private=False)
+        return self.new_value(array if type(array) is ndarray else np.asarray(array), -1, False)
 
-    def add_input(self, x: Any, name: str) -> tuple[Root, Layout]:
-        """Make an input of the graph from an operand that is not waiting in it."""
-        if isinstance(x, Recorded):
-            array = x.compute()
-            is_safe = x.trace is self and (x if x.owner is None else x.owner).is_private
+    def record(self, op: Operation, a: Any, b: Any = _ABSENT, /, *others: Any) -> Any:
+        """The lazy result of an operation.
+
+        A fused body spends most of its time here, so the first two operands need no loop.
+        """
+        if self.is_open:
+            kind = self.value_type
+            with self.lock:
+                if type(a) is kind and type(left := a.state) is Layout and a.trace is self:
+                    first = a.root
+                else:
+                    first, left = self.operand(a, op.name)
+                if b is _ABSENT:
+                    node: Node = signature(op, left), first
+                else:
+                    if type(b) is kind and type(right := b.state) is Layout and b.trace is self:
+                        second = b.root
+                    else:
+                        second, right = self.operand(b, op.name)
+                    if others:
+                        roots, places = zip(*map(self.operand, others, repeat(op.name)))
+                        node = signature(op, left, right, *places), first, second, *roots
+                    else:
+                        node = signature(op, left, right), first, second
+                if node[0] is not None:
+                    return self.add_node(node)
+        operands = (a,) if b is _ABSENT else (a, b, *others)
+        if not self.is_open:
+            return _apply_to(op, *unwrap(operands))
+        return self.compute(op.name, partial(_apply_to, op), operands, {})
+
+    def operand(self, x: Any, name: str) -> tuple[Root, Layout]:
+        """Where an operand is in the graph. If it is not waiting there, it becomes an input."""
+        inputs, kind = self.inputs, type(x)
+        root, is_safe = ~len(inputs), False
+        if kind is Constant:
+            inputs.append(x.array)
+            return root, x.place
+        if kind is self.value_type:
+            if x.trace is not self:
+                x = x.compute()
+            elif type(x.state) is Layout:
+                return x.root, x.state
+            else:
+                is_safe, x = (x if x.owner is None else x.owner).is_private, x.state
+        elif kind is not ndarray:
+            x = as_array(x, f"{name}: an operand")
+        flags = x.flags
+        if is_safe or not (flags.writeable or can_change(x)):
+            root = self.known.setdefault(id(x), root)
+        elif self.copies_operands and x.nbytes <= SNAPSHOT_BYTES:
+            inputs.append(x := x.copy("K"))
+            return root, layout(x.shape, x.strides, x.dtype, True, 0)
         else:
-            array = x if type(x) is ndarray else as_array(x, f"{name}: an operand")
-            is_safe = False
-        root = ~len(self.inputs)
-        if is_safe or not can_change(array):
-            known = self.known.setdefault(id(array), (root, Layout.of(array)))
-            self.inputs += [array] * (known[0] == root)
-            return known
-        self.inputs.append(self.guarded(array, root))
-        return root, Layout.of(self.inputs[-1])
+            self.guard(x, root)
+        if root == ~len(inputs):
+            inputs.append(x)
+        return root, layout(x.shape, x.strides, x.dtype, flags.aligned, 0)
 
-    def guarded(self, array: Array, root: Root) -> Array:
-        """What a step should read in place of an array that the body could change."""
-        if array.nbytes <= SNAPSHOT_BYTES:
-            return array.copy("K")
+    def guard(self, array: Array, root: Root) -> None:
+        """Take note of an input that the body could change, and that has not been copied."""
         self.exposed.append(root)
-        return array
 
-    def add_node(self, call: Signature, roots: Sequence[Root]) -> Any:
-        result = self.new_value(call.output, len(self.nodes))
-        self.nodes.append((call, *roots))
+    def add_node(self, node: Node) -> Any:
+        result = self.new_value(node[0].output, len(self.nodes))
+        self.nodes.append(node)
         if self.exposed:
-            self._settle(call)
+            self._settle(node[0])
         return result
 
     def _settle(self, call: Signature) -> None:
@@ -188,12 +222,16 @@ class Trace:
         """Compute every value that something still refers to, and start a new graph."""
         with self.lock:
             try:
-                if live := [value for weak in self.pending if (value := weak()) is not None]:
+                live = [value for weak in self.pending if (value := weak()) is not None]
+                if len(live) == 1:  # as after most bodies
+                    value = live[0]
+                    (array,) = self.evaluate((tuple(self.nodes), (value.root,)), self.inputs)
+                    value.state = value.state.within(array)
+                elif live:
                     roots = tuple(sorted({value.root for value in live}))
-                    arrays = self.evaluate(Graph(tuple(self.nodes), roots), self.inputs)
-                    by_root = dict(zip(roots, arrays))
+                    arrays = self.evaluate((tuple(self.nodes), roots), self.inputs)
                     for value in live:
-                        value.state = value.state.within(by_root[value.root])
+                        value.state = value.state.within(arrays[bisect_left(roots, value.root)])
             except BaseException:
                 self.is_open = False  # its pending values are lost, and say so when they are used
                 raise
@@ -208,8 +246,13 @@ class Trace:
         """Call a NumPy function that changes nothing, and whose result has a fixed shape."""
         self._break(name, args)
         given: list[Recorded] = []
-        args, options = mapped((args, options), Recorded, lambda x: given.append(x) or x.compute())  # type: ignore[func-returns-value]
-        result = function(*args, **options)
+
+        def computed(x: Recorded) -> Array:
+            given.append(x)
+            return x.compute()
+
+        options = options and mapped(options, Recorded, computed)
+        result = function(*mapped(args, Recorded, computed), **options)
         if type(result) is ndarray and result.base is None and self.is_open:
             for value in given:
                 if value.state is result:
@@ -258,6 +301,10 @@ class Trace:
                 else "use dn.freeze, which records most such steps"
             )
             report(Break(users_line(), f"NumPy {name}{dtypes} is not recorded", advice))
+
+
+def _apply_to(op: Operation, *operands: Any) -> Array:
+    return apply(op, [x.array if type(x) is Constant else x for x in operands])
 
 
 def of_dtypes(args: Sequence[Any]) -> str:

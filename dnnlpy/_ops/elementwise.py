@@ -99,7 +99,7 @@ class Elementwise(Broadcasting):
         return self._extended(links, operands, dtype)
 
 
-BINARY_OPERATIONS: dict[str, Elementwise] = {}
+OPERATIONS: dict[str, Elementwise] = {}  # of the functions that take no setting
 
 
 _UNARY_DOC = "Takes any array. The result, in `out` if given, has its shape and float dtype."
@@ -126,7 +126,7 @@ def _with_operands(name: str, *links: Link) -> Elementwise:
 
 
 def _unary(maker: Callable[[], PostOp]) -> Unary:
-    op = _operation(maker.__name__, maker().link)
+    op = OPERATIONS[maker.__name__] = _operation(maker.__name__, maker().link)
 
     def function(x: ArrayLike, *, out: Output | None = None) -> Array:
         return apply_unary(op, x, out)
@@ -136,7 +136,7 @@ def _unary(maker: Callable[[], PostOp]) -> Unary:
 
 def _binary(maker: Callable[[Any], PostOp]) -> Binary:
     link = maker(None).link
-    op = BINARY_OPERATIONS[maker.__name__] = _operation(maker.__name__, link)
+    op = OPERATIONS[maker.__name__] = _operation(maker.__name__, link)
 
     def function(a: ArrayLike, b: ArrayLike, *, out: Output | None = None) -> Array:
         if type(a) is ndarray and out is None:
@@ -278,16 +278,21 @@ def clip(
     return apply(_CLIP, (x, *limits), out)
 
 
+# The exponents whose powers need no logarithm. A cube takes its base twice.
+POWERS = {
+    **{exponent: _operation("power", Link("pow", 1, exponent)) for exponent in (-1, 0.5, 2)},
+    3: _operation("power", Link("square"), Link("mul")),
+    4: _operation("power", Link("square"), Link("square")),
+}
+
+
 def power(a: ArrayLike, b: ArrayLike, *, out: Output | None = None) -> Array:
     """a to the power b; 0 ** 0 is 1.
 
     Takes arrays or scalars that broadcast together. The result goes to `out` if given.
     """
-    if (type(b) is int or type(b) is float) and b in (-1, 0.5, 2, 3, 4):
+    if (type(b) is int or type(b) is float) and b in POWERS:
         a = as_operand(a, "power: a")
-        if a.dtype in FLOATS and b == 3:
-            return apply(_operation("power", Link("square"), Link("mul")), (a, a), out)
         if a.dtype in FLOATS:
-            links = [Link("square")] * 2 if b == 4 else [Link("pow", 1, b)]
-            return apply_unary(_operation("power", *links), a, out)
+            return apply(POWERS[b], (a, a), out) if b == 3 else apply_unary(POWERS[b], a, out)
     return _power(a, b, out=out)

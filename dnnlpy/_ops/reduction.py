@@ -131,7 +131,7 @@ class Search(AxisOperation):
 
 
 @lru_cache(512)
-def _operation(name: str, axis: Axis, keepdims: bool, ddof: float = 0) -> AxisOperation:
+def reduction_operation(name: str, axis: Axis, keepdims: bool, ddof: float) -> AxisOperation:
     kind = Search if name.startswith("arg") else Statistic
     return kind(name, ("x",), axis, keepdims, ddof)
 
@@ -173,7 +173,7 @@ def _reduction(name: str, summary: str, axes: str = _ANY_AXES) -> Reduction:
     ) -> Array:
         if axis is not None and type(axis) is not int:
             axis = _as_axis(name, axis)
-        return apply_unary(_operation(name, axis, bool(keepdims)), x, out)
+        return apply_unary(reduction_operation(name, axis, bool(keepdims), 0), x, out)
 
     return named(function, name, _DOC.format(summary, axes))
 
@@ -188,7 +188,9 @@ def _spread(name: str, summary: str) -> Spread:
         out: Output | None = None,
     ) -> Array:
         ddof = as_float(ddof, f"{name}: ddof")
-        return apply_unary(_operation(name, _as_axis(name, axis), bool(keepdims), ddof), x, out)
+        return apply_unary(
+            reduction_operation(name, _as_axis(name, axis), bool(keepdims), ddof), x, out
+        )
 
     return named(function, name, _DOC.format(summary, _ANY_AXES))
 
