@@ -173,7 +173,7 @@ static int run_lanes(shim_step *step, uintptr_t *at, call *caller) {
 
 /* An idle team soon sleeps, and brief work is done before it would be awake. So the caller takes
    all lanes of such work, unless it comes in quick succession, which keeps the team awake. */
-static const double SPIN_SECONDS = 15e-6, WAKING_SECONDS = 25e-6;
+static const double SPIN_SECONDS = 30e-6, WAKING_SECONDS = 20e-6;
 static _Thread_local double last_crew_ended;
 
 /* One thread runs the steps, and the others wait for their share of each loop. The team always has
@@ -184,7 +184,7 @@ static int run_with_crew(shim_program *program, int first, uintptr_t *bases, cal
     int status = 0;
     for (int lane = 0; lane < crew.lanes; lane++) boxes[lane].state = IDLE;
     caller->crew = boxes, caller->size = 1, caller->spared = 0;
-    caller->patience = crew.loops > 1 ? 100e-6 : 5e-6;
+    caller->patience = crew.loops > 1 ? 100e-6 : 40e-6;
     if (crew.was_brief && omp_get_wtime() - last_crew_ended > SPIN_SECONDS) {
         status = run_steps(program, first, crew.until, bases, caller);
     } else {
