@@ -12,6 +12,7 @@ from ..._core.formulas import apply
 from ..._ffi.floats import INVALID
 from ..._ffi.kernels import MAX_POST_OPS
 from ..._plan.builder import Builder
+from ..._plan.machine import SHORT_ROW
 from ..._plan.views import View, merge_axes
 from ..chains import (
     ADD,
@@ -30,6 +31,7 @@ from ..chains import (
 from ..copy.casting import assign
 from ..copy.copying import copy, dense_copy
 from .composed import COMPOSED, compose
+from .gaps import across_gaps
 
 _TINY = float(np.finfo(np.float32).tiny)
 
@@ -61,6 +63,8 @@ def lower_tile(b: Builder, dst: View, src: View, chain: Chain) -> None:
     if narrow and not b.careful and _in_one_narrow_kernel(b, views, chain):
         return
     dst, *inputs = views
+    if across_gaps(b, dst, inputs[0], rebind(chain, inputs[1:]), lower_tile):
+        return
     target = dst if dst.is_dense else b.temp(dst.shape, dst.dtype if dst.dtype in BYTES else F32)
     target, value, *operands = _as_matrices([target, *(_readable(b, view) for view in inputs)])
     segments = list(_segments(b, value, rebind(chain, operands)))
@@ -96,7 +100,9 @@ def _readable(b: Builder, view: View) -> View:
     """The view, or a float32 copy in a form that kernels read."""
     own = view.unbroadcast()
     in_form = view.ndim <= 2 and (form_of(view) or 0 in view.strides)
-    if (in_form and not is_short_column(view)) or own.size == 1:
+    # Once the other operands are whole, this one is a row of the matrix that they make.
+    is_row = view.ndim > 2 and own.shape == (1, *view.shape[1:]) and own.size >= SHORT_ROW
+    if is_row or (in_form and not is_short_column(view)) or own.size == 1:
         return dense_copy(b, own).broadcast_to(view.shape)
     return dense_copy(b, view)
 
