@@ -47,6 +47,11 @@ def has_avx512() -> bool:
     return _has(lib.dnnl_cpu_isa_avx512_core)
 
 
+def vector_lanes() -> int:
+    """How many float32 values a vector holds, at the least."""
+    return 16 if has_avx512() else 8 if _has(lib.dnnl_cpu_isa_avx2) else 4
+
+
 @cache
 def has_amx() -> bool:
     return _has(lib.dnnl_cpu_isa_avx512_core_amx)

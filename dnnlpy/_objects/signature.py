@@ -18,8 +18,8 @@ _ARGUMENTS = ("src", "src0", "src1", "condition", "weights", "bias", "dst")
 
 
 def as_is(link: Link) -> Link:
-    """The link on oneDNN's own kernel, which the objects keep where it is less precise."""
-    return link._replace(raw=not link.row.precise)
+    """The link on oneDNN's own kernel, where that is less precise but within the tolerance."""
+    return link._replace(raw=link.name in ("exp", "log"))
 
 
 class Signature:

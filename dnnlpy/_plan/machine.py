@@ -34,7 +34,7 @@ def waking_nanoseconds(team: int) -> int:
 # The flops that a matmul does in the time that these take for an element.
 SIMPLE, SMOOTH, HALF_CONVERSION = 12.5, 37.5, 125
 REDUCE, QUANTIZE, LAYER_NORM, SOFTMAX = 25, 40, 37.5, 100
-ROW_FLOPS = 2500  # likewise, to start a row
+ROW_FLOPS, SUMMED_ROW_FLOPS = 2500, 250  # likewise, to start a row
 
 # Tiles, in elements.
 TILE = 32 << 10  # a few of them in float32 fit in L2
@@ -53,7 +53,12 @@ LONG_SOFTMAX_ROW = 256  # from here on, separate steps are a quarter faster than
 
 def transposing_pays(rows: int, length: int, is_product: bool) -> bool:
     """Whether rows are so short that they are faster to reduce once they lie side by side."""
-    return length < (8 if is_product else 16) and rows >= 256
+    return length < (4 if is_product else 16) and rows >= 256
+
+
+def one_stream_pays(rows: int, length: int) -> bool:
+    """Whether to sum row after row, which reads a far cache faster than several rows at once."""
+    return has_avx512() and length > 512 and rows * length >= 2 * TILE
 
 
 def attention_rows(keys: int) -> int:
@@ -133,8 +138,12 @@ def rows_together(m: int, n: int, k: int) -> int:
 
 def dots_pay(m: int, n: int, k: int) -> bool:
     """Whether the kernel that fills its registers with whole rows is the faster for few columns."""
+    if n == 1 and k < 128:
+        # Nanoseconds for a row. The kernel for one vector takes a row's last few values singly.
+        gemv, dots = 0.7 + 0.035 * k + 0.8 * (k % 4), 0.7 + k * (0.025 if has_avx512() else 0.085)
+        return m * (gemv - dots) > 500
     shortest, smallest = (16 * n, 1 << 18) if n > 1 else (128, 1 << 20)
-    return has_avx512() and n <= 4 and m >= 128 and k >= shortest and m * k >= smallest
+    return (has_avx512() or n > 1) and n <= 4 and m >= 128 and k >= shortest and m * k >= smallest
 
 
 def gemm_pays(m: int, n: int, k: int, left_is_dense: bool, right_is_dense: bool) -> bool:
@@ -145,7 +154,7 @@ def gemm_pays(m: int, n: int, k: int, left_is_dense: bool, right_is_dense: bool)
     walks_well = right_is_dense and n % 256 > 0 and n * k < 1 << 22
     if 1 in (m, n):
         return n == 1 or not walks_well
-    few_rows = left_is_dense and m <= (8 if right_is_dense else 4) and n * k >= 1 << 17
+    few_rows = left_is_dense and (m <= 8 and n * k >= 1 << 17 if right_is_dense else m <= 4)
     copies_b = min(m, n, k) >= 256 and (not right_is_dense or n % 1024 == 0)
     plain = left_is_dense and right_is_dense
     has_short_blocks = plain and m >= 32 and n > 16 and n % 64 > 0 and n * k <= 1 << 17

@@ -179,6 +179,14 @@ def test_log_keeps_its_digits_near_one():
     assert_allclose(dn.log(x), [1.1920928e-07, 9.9954719e-04], rtol=1e-4)
 
 
+def test_the_objects_keep_a_small_softplus():
+    x, one = np.linspace(-80, -10, 281, dtype=F32)[:, None], np.ones((1, 1), F32)
+    src, attr = dn.MemoryDesc(x.shape), dn.Attr(post_ops=[dn.post.softplus()])
+    product = dn.Matmul(src, dn.MemoryDesc(one.shape), attr=attr)
+    for result in (dn.Eltwise("soft_relu", src)(x), product(x, one)):
+        assert_allclose(np.asarray(result), np.log1p(np.exp(x.astype(float))), rtol=2e-5)
+
+
 def test_softplus_and_log_sigmoid_keep_their_signs():
     x = np.linspace(5, 80, 301, dtype=F32)
     assert dn.softplus(-x).min() >= 0 and dn.log_sigmoid(x).max() <= 0

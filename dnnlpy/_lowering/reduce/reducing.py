@@ -5,6 +5,7 @@ from functools import partial
 
 from ..._core.arrays import ceil_div, round_up
 from ..._core.dtypes import F32
+from ..._ffi.features import vector_lanes
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.machine import TILE
@@ -71,6 +72,8 @@ def reduce_rows(
         reduce_tile(b, dst, src, algorithm)
 
     in_tiles = partial(for_rows, b, body=tile, flops=machine.REDUCE, elements=elements)
+    if algorithm == "sum":
+        in_tiles = partial(in_tiles, row_flops=machine.SUMMED_ROW_FLOPS)
     if length <= longest:
         in_tiles([dst, *inputs])
         return dst
@@ -112,8 +115,9 @@ def _piece(src: View, algorithm: str, is_staged: bool) -> tuple[int, int]:
         return min(limit, elements), elements
     # Pieces that leave no tail save a kernel. In a very long row, whole vectors save more.
     step = -16 if length >= 4 * TILE else -1
-    even = (n for n in range(limit // 4, limit // 16, step) if length % n == 0)
-    return next(even, limit // 4), elements
+    most = 64 * vector_lanes()  # terms for each lane, as the errors of the stages add up
+    even = (n for n in range(most, most // 2 if step < -1 else 64, step) if length % n == 0)
+    return next(even, most), elements
 
 
 @machine.optional

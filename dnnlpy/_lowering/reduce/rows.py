@@ -18,6 +18,7 @@ def for_rows(
     flops: float,
     shared: Sequence[View] = (),
     elements: int = TILE,
+    row_flops: float = machine.ROW_FLOPS,
 ) -> None:
     """Run `body` on tiles of whole rows. The views agree in all axes but the last.
 
@@ -26,7 +27,7 @@ def for_rows(
     order = [axis for axis in views[0].order if axis != views[0].ndim - 1]
     views = merge_axes([view.transpose([*order, -1]) for view in views], keep=1)
     outer, length = views[0].shape[:-1], max(view.shape[-1] for view in views)
-    lanes = b.lanes_for(Cost(math.prod(outer) * (length * flops + machine.ROW_FLOPS)))
+    lanes = b.lanes_for(Cost(math.prod(outer) * (length * flops + row_flops)))
     # A gather across rows should read whole cache lines.
     fewest = 1 if all(v.strides[-1] in (0, v.dtype.itemsize) for v in views) else 16
     chunk = chunk_for(outer, max(elements // length, fewest), lanes)

@@ -61,10 +61,18 @@ def _as_product(b: Builder, dst: View, src: View) -> bool:
     *batch, rows, length = src.shape
     if max(src.strides[-2:]) > _LONGEST_STRIDE or (batch and not src.mT.is_dense):
         return False
+    if src.is_dense and machine.one_stream_pays(rows, length):
+        return False
     if len(batch) <= 1 and src.strides[-2] == F32.itemsize:
         ones = b.constant(np.ones((*[1] * len(batch), 1, length), F32))
         views = {"src": ones, "weights": src.mT, "dst": dst.mT}
         by_gemm = rows >= machine.SHORT_ROW
+    elif not batch and src.is_dense and machine.dots_pay(rows, 1, length):
+        twice = b.temp((2, rows))  # that kernel needs two vectors
+        views = {"src": b.constant(np.ones((2, length), F32)), "weights": src.mT, "dst": twice}
+        if found := b.try_kernel("matmul", views, skip="brg"):
+            copy(b, dst.mT, twice.narrow(0, 0, 1))
+        return found
     elif not batch and src.strides[-1] == F32.itemsize and (rows >= 16 or not src.is_dense):
         views = {"src": src, "weights": b.constant(np.ones((length, 1), F32)), "dst": dst}
         by_gemm = True
