@@ -107,18 +107,28 @@ CONVERTED_ROWS_TILE = 2 << 20  # elements of x that a pack converts at a time
 MOST_ROWS = 512  # of a lane's tile
 FEW_ROWS = 2  # up to here, lanes share a pack's columns, where a kernel would share them itself
 TINY_MATRICES_TILE = 128 << 10
+STACK_TILE = 64  # small matrices
 DOTS_TILE = 16 << 10  # rows
 LONG_DOT = 2048
 PARTIAL_SUMS = 1 << 20  # the most elements to keep, of the parts of a long sum
 LOOP_NANOSECONDS = 2000  # the least work that repays a kernel call of its own
-# What a kernel takes for the smallest matrix of a batch, on the scale of the function below.
-TINY_MATRIX_NANOSECONDS = 28 if has_avx512() else 110
 NOMINAL_ROWS = 128  # oneDNN's layout for weights depends on M; this one's is fast for every M
 
 
-def across_batch_nanoseconds(m: int, n: int, k: int) -> float:
+def _across_batch_nanoseconds(m: int, n: int, k: int) -> float:
     """The time for one tiny product, if vectors run along the batch."""
     return 0.16 * (m * k + k * n + m * n) + 0.06 * m * n * k + 0.2 * m * k
+
+
+def across_batch_pays(m: int, n: int, k: int, has_brgemm: bool) -> bool:
+    """Whether that is less than a matmul kernel takes for the smallest matrix of a batch."""
+    return _across_batch_nanoseconds(m, n, k) <= (28 if has_brgemm else 110)
+
+
+def groups_pay(m: int, n: int, k: int) -> bool:
+    """Whether small products are fastest as a grouped convolution, if matmul has only gemm."""
+    fits = 1 < n <= 24 and 1 < m <= 64 and k <= 32 and m * n * k <= 24**3
+    return fits and _across_batch_nanoseconds(m, n, k) > 45
 
 
 def converted_part(rows: int) -> int:

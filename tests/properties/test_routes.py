@@ -119,6 +119,9 @@ def test_odd_products(case):
         ((2, 1, 17, 33), (2, 5, None, 1)),
         ((3, 4, 1, 9), (3, 1, None, few)),
         ((1, 17, 33), (3, 2, None, 1)),
+        ((65, few + 8, 19), (65, None, 17)),  # stacks of small matrices
+        ((131, 9, case.pick(4, 8, 16)), (case.pick(1, 131), None, case.pick(8, 9, 16, 24))),
+        ((long, case.pick(10, 19, 31)), (None, 1)),  # rows that end within a vector
         ((few, long), (None, case.pick(1, 3, 17))),  # long sums
         ((2, few, long), (case.pick(1, 2), None, 3)),
     )

@@ -13,6 +13,7 @@ from ..._plan.views import View, merge_axes
 from ..chains import ADD, MUL
 from ..copy.copying import copy
 from ..elementwise.lowering import elementwise
+from .kernel import has_brgemm
 from .product import Lower, Product
 from .splitting import in_two_steps, with_plain_weights
 
@@ -98,9 +99,9 @@ def across_the_batch(b: Builder, p: Product, lower: Lower) -> bool:
     """Multiply tiny matrices with vectors that run along the batch: a call each costs more."""
     m, n, k = p.sizes
     elements = m * k + k * n + m * n
-    nanoseconds = machine.across_batch_nanoseconds(m, n, k)
+    pays = machine.across_batch_pays(m, n, k, has_brgemm(F32))
     views = (p.dst, p.left.view, p.right.view)
-    if len(p.batch) != 1 or p.batch[0] < 1024 or nanoseconds > machine.TINY_MATRIX_NANOSECONDS:
+    if len(p.batch) != 1 or p.batch[0] < 1024 or not pays:
         return False
     if p.left.before or p.right.before or any(v.blocked or v.dtype not in FLOATS for v in views):
         return False

@@ -27,14 +27,17 @@ LONGEST_AXIS = 1 << 22
 _AMX_ROW = 32  # 16-bit elements
 
 
-@cache
 def is_fast(dtype: DType) -> bool:
     """Whether this CPU multiplies the dtype natively, and exactly if it is an integer."""
-    if dtype in BYTES:
-        return has_vnni()
+    return has_vnni() if dtype in BYTES else dtype == F32 or has_brgemm(dtype)
+
+
+@cache
+def has_brgemm(dtype: DType) -> bool:
+    """Whether matmul generates a kernel for each shape of this float dtype."""
     square = View.dense(0, (64, 64), dtype).desc
     kernel = fast_kernel(Spec("matmul", tuple((n, square) for n in ("src", "weights", "dst"))))
-    return dtype == F32 or (kernel is not None and _is_brgemm(kernel))
+    return kernel is not None and _is_brgemm(kernel)
 
 
 def _is_brgemm(kernel: Kernel) -> bool:

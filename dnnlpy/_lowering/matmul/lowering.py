@@ -12,7 +12,7 @@ from ..chains import MUL, RESCALE, map_operands
 from ..copy.copying import dense_copy
 from ..elementwise.composed import with_exp_inline
 from ..elementwise.lowering import elementwise
-from . import batches, converting, vectors
+from . import batches, converting, stacks, vectors
 from .halving import in_narrow_halves
 from .kernel import multiply, operand_dtypes
 from .product import Factor, Product
@@ -89,6 +89,7 @@ _REWRITES = (
     batches.compute_once,
     batches.fold,
     vectors.batch_as_rows,
+    stacks.as_groups,
     batches.across_the_batch,
     batches.loop,
     vectors.as_sums,

@@ -11,13 +11,13 @@ from ..._ffi.descs import Desc, with_tag
 from ..._ffi.kernels import Kernel, Spec, fast_kernel
 from ..._plan.views import View
 
-_POINTWISE = ((1, 1), (0, 0), (0, 0), (0, 0))  # strides, dilations and padding
+POINTWISE = ((1, 1), (0, 0), (0, 0), (0, 0))  # strides, dilations and padding
 LARGEST_OPERAND = 1 << 28  # elements; the kernels keep byte offsets in 32 bits
 
 
 def pointwise_kernel(descs: dict[str, Desc], spec: Spec) -> Kernel | None:
     """The convolution for a matmul's spec. brgconv is passed over, as its layout changes with M."""
-    changes = {"kind": "convolution_forward", "settings": _POINTWISE, "skip": "brg"}
+    changes = {"kind": "convolution_forward", "settings": POINTWISE, "skip": "brg"}
     kernel = fast_kernel(spec._replace(descs=tuple(descs.items()), **changes))  # type: ignore[arg-type]
     return kernel if kernel and kernel.impl.startswith("jit") else None
 
