@@ -1,4 +1,4 @@
-"""float16 conversions give NumPy's bits."""
+"""Conversions of 16-bit floats give NumPy's bits."""
 
 import numpy as np
 import pytest
@@ -37,3 +37,22 @@ def test_narrowing_random_bits_needs_no_numpy():
     with np.errstate(over="ignore"):
         assert dn.astype(x, np.float16).tobytes() == x.astype(np.float16).tobytes()
     assert "NumPy" not in dn.explain(dn.astype, x, np.float16)
+
+
+EVERY_BFLOAT = np.arange(1 << 16).astype(np.uint16).view(dn.bfloat16)
+
+
+def test_every_bfloat16_widens_exactly():
+    with np.errstate(invalid="ignore"):
+        numbers = EVERY_BFLOAT[~np.isnan(EVERY_BFLOAT)]
+    assert dn.astype(numbers, np.float32).tobytes() == numbers.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize("low_half", [0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])
+@pytest.mark.parametrize("least, most", [(1e-30, 1e30), (2e-38, 1e-30), (1e30, np.inf)])
+def test_bfloat16_rounds_to_even_at_and_beside_every_tie(low_half, least, most):
+    x = (np.arange(1 << 16, dtype=np.uint32) << 16 | low_half).view(np.float32)
+    with np.errstate(invalid="ignore"):
+        x = np.append(x[(least <= abs(x)) & (abs(x) <= most)], np.float32([0.0, -0.0]))
+    assert dn.astype(x, dn.bfloat16).tobytes() == x.astype(dn.bfloat16).tobytes()
+    assert most > 1e30 or least < 1e-30 or "NumPy" not in dn.explain(dn.astype, x, dn.bfloat16)

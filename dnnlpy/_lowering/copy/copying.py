@@ -20,6 +20,7 @@ from ..._plan.loops import tiled
 from ..._plan.machine import Cost
 from ..._plan.sharing import chunk_for
 from ..._plan.views import View, simplify
+from .bfloats import high_halves, rounded
 from .casting import assign
 from .halves import narrowed, widen
 from .transposing import copy_chunk, through_blocks
@@ -63,11 +64,17 @@ def clear(b: Builder, dst: View) -> None:
 
 
 def _halves(b: Builder, dst: View, src: View) -> None:
-    if dst.dtype == F16:
-        _copy_tile(b, dst, narrowed(b, dense_copy(b, src)))
+    """A tile of a copy to or from a 16-bit float for which oneDNN has no conversion."""
+    if _is_missing(dst.dtype):
+        x = dense_copy(b, src)
+        _copy_tile(b, dst, narrowed(b, x) if dst.dtype == F16 else high_halves(rounded(b, x)))
         return
     wide = dst if dst.dtype == F32 and dst.is_dense else b.temp(dst.shape)
-    widen(b, wide, dense_copy(b, src._replace(dtype=BF16)))
+    if src.dtype == F16:
+        widen(b, wide, dense_copy(b, src._replace(dtype=BF16)))
+    else:
+        clear(b, wide)
+        _copy_tile(b, high_halves(wide), src)
     if wide is not dst:
         copy(b, dst, wide)
 
@@ -91,6 +98,13 @@ def dense_copy(b: Builder, view: View, dtype: DType = F32) -> View:
     dense = b.temp(view.shape, dtype)
     copy(b, dense, view)
     return dense
+
+
+def as_bfloat16(b: Builder, view: View, dtype: DType) -> View:
+    """The values rounded to bfloat16, densely in this dtype."""
+    if dtype == F32 and view.dtype != BF16 and _is_missing(BF16) and not b.careful:
+        return rounded(b, dense_copy(b, view))
+    return dense_copy(b, dense_copy(b, view, BF16), dtype)
 
 
 def _copy_blocked(b: Builder, dst: View, src: View) -> None:
@@ -166,7 +180,7 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
         if not view.is_describable:
             return "oneDNN takes no unaligned data, and no negative or overlapping strides"
     if _lacks_halves(dst, src) and (careful or (src.dtype == F16 and not _converts(BF16))):
-        return "oneDNN has no float16 conversion on this CPU"
+        return "oneDNN has no conversion for this 16-bit float on this CPU"
     if (src.dtype, dst.dtype) == (S32, BF16):
         return "oneDNN would round twice, by way of float32"
     if careful and _may_lose_nan(dst, src):
@@ -175,8 +189,12 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
 
 
 def _lacks_halves(dst: View, src: View) -> bool:
-    """Whether the copy is to or from float16, and no reorder does that on this CPU."""
-    return (dst.dtype == F16) != (src.dtype == F16) and not _converts(F16)
+    """Whether the copy is to or from a 16-bit float, and no reorder does that on this CPU."""
+    return dst.dtype != src.dtype and (_is_missing(dst.dtype) or _is_missing(src.dtype))
+
+
+def _is_missing(dtype: DType) -> bool:
+    return dtype in (F16, BF16) and not _converts(dtype)
 
 
 @cache

@@ -19,7 +19,9 @@ _DROPPED = 8192  # float32 has this many values for each of float16's
 _BIAS = 112  # the difference of the exponents' biases
 
 
-def _chain(b: Builder, dst: View, src: View, factor: float, chain: Chain, watch: int = 0) -> None:
+def scaled_chain(
+    b: Builder, dst: View, src: View, factor: float, chain: Chain, watch: int = 0
+) -> None:
     """dst = chain(src * factor), in exactly one kernel."""
     links, operands = as_post_ops(chain)
     views = {"src0": src, "src1": b.constant(factor), "dst": dst, **operands}
@@ -49,13 +51,15 @@ def narrowed(b: Builder, x: View) -> View:
     shape, x = x.shape, x.regroup((x.size,))
     coarse, rounded, words = (b.temp(x.shape) for _ in range(3))
     # Beside `coarse`, float32's own rounding leaves 11 bits of |x| / 8192, or a denormal's fewer.
-    _chain(b, coarse, x, 1, [_unary("abs"), _unary("clip", 1.5 * _NORMAL, _INFINITE)], INVALID)
+    scaled_chain(
+        b, coarse, x, 1, [_unary("abs"), _unary("clip", 1.5 * _NORMAL, _INFINITE)], INVALID
+    )
     largest = b.constant(_INFINITE / _DROPPED)
     to_steps = [_unary("abs"), (SUB, coarse), (ADD, coarse), (Link("min"), largest)]
-    _chain(b, rounded, x, 1 / _DROPPED, [*to_steps, *_bent(b, _NORMAL / _DROPPED, 0.5)])
+    scaled_chain(b, rounded, x, 1 / _DROPPED, [*to_steps, *_bent(b, _NORMAL / _DROPPED, 0.5)])
     in_low_half = _unary("linear", 1 / _DROPPED, 2.0**23 - (_BIAS - 13) * 1024)
     signed = [*_sign(x), _unary("linear", -(2.0**28)), (ADD, _bits(rounded))]
-    _chain(b, words, coarse, 0, [*signed, in_low_half])
+    scaled_chain(b, words, coarse, 0, [*signed, in_low_half])
     return words.regroup(shape)._replace(dtype=F16)
 
 
@@ -69,6 +73,6 @@ def widen(b: Builder, dst: View, high: View) -> None:
     b.sure_kernel("reorder", shift, masks=(("src_scale", 0, ()), ("dst_zero_point", 0, ())))
     # Scaled up by the bias, an exponent of all ones overflows. The signs scale down again.
     to_factor = _unary("linear", 2.0 ** (1 - _BIAS), 2.0**-_BIAS)
-    _chain(b, signs, magnitudes, 0, [*_sign(high), to_factor])
+    scaled_chain(b, signs, magnitudes, 0, [*_sign(high), to_factor])
     finish = [*_bent(b, _NORMAL * 2.0**_BIAS, 2), (MUL, signs)]
-    _chain(b, dst, magnitudes, 2.0**_BIAS, finish, OVERFLOW)
+    scaled_chain(b, dst, magnitudes, 2.0**_BIAS, finish, OVERFLOW)

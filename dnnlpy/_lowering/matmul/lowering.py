@@ -9,7 +9,7 @@ from ..._plan.blocked import is_whole
 from ..._plan.builder import Builder
 from ..._plan.views import View
 from ..chains import MUL, RESCALE, map_operands
-from ..copy.copying import dense_copy
+from ..copy.copying import conversion_flops, dense_copy
 from ..elementwise.composed import with_exp_inline
 from ..elementwise.lowering import elementwise
 from . import batches, converting, stacks, vectors
@@ -61,7 +61,7 @@ def matmul(b: Builder, p: Product) -> None:
 def _fusable_if_small(b: Builder, p: Product, view: View) -> View:
     """A vector or a scalar in float32, so that a post-op can read it."""
     own = view.unbroadcast()
-    readable = own.dtype in (F32, BF16) and own.is_dense
+    readable = own.dtype in (F32, BF16) and own.is_dense and not conversion_flops(own)
     if readable or own.size > max(p.dst.shape) or view.aliases(p.dst):
         return view
     return dense_copy(b, own).broadcast_to(view.shape)

@@ -17,14 +17,14 @@ from ..._plan.machine import optional
 from ..._plan.sharing import chunk_for
 from ..._plan.views import View
 from ..chains import ADD, MUL, RESCALE, SUB, Chain
-from ..copy.copying import dense_copy
+from ..copy.copying import as_bfloat16
 from ..elementwise.lowering import elementwise
 from ..reduce.rows import as_matrix
 from .lowering import matmul
 from .panels import panel_width
 from .product import Factor, Product
 from .quantizing import quantize
-from .splitting import in_two_steps, rows_a_thread
+from .splitting import rows_a_thread
 
 
 class PackKind(NamedTuple):
@@ -71,11 +71,8 @@ def _block(kind: PackKind, count: int, b: Builder, p: Product, *parts: View) -> 
         return
     stored = parts[0].dtype
     if kind.dtype == BF16:
-        p = p._replace(left=Factor(dense_copy(b, dense_copy(b, p.left.view, BF16), stored)))
-    if p.dst.dtype == kind.dtype != stored:  # NumPy's conversion would make shared tiles serial
-        in_two_steps(b, p, len(p.after), partial(_by_slabs, slabs=parts))
-    else:
-        _by_slabs(b, p, parts)
+        p = p._replace(left=Factor(as_bfloat16(b, p.left.view, stored)))
+    _by_slabs(b, p, parts)
 
 
 def _by_slabs(b: Builder, p: Product, slabs: Sequence[View]) -> None:
