@@ -14,7 +14,7 @@ from .library import check, ffi, lib
 
 _STOPPED: int = lib.SHIM_STOPPED
 STACK_BYTES: int = lib.SHIM_STACK_BYTES
-_BYTES = ffi.typeof("char *")
+_ALL_MEMORY = ffi.buffer(ffi.cast("char *", 1), (1 << 63) - 2)  # from address 1 on
 
 Address = tuple[int, int]  # a slot, and a byte offset from its base
 
@@ -25,7 +25,8 @@ data_of = lib.shim_data
 
 
 class Step(NamedTuple):
-    fields: tuple[Any, ...]
+    fields: tuple[Any, ...]  # its kernel, loop, program and flags to watch
+    operands: Sequence[Address]
     owners: Any  # whatever the fields point to
     lanes: int = 1  # the most that any of its loops has
     loops: int = 0  # how many loops with several it runs: 0, 1, or 2 for more
@@ -64,13 +65,12 @@ class Loop(NamedTuple):
 
 
 # It stops the program.
-PYTHON_STEP = Step((ffi.NULL, ffi.NULL, ffi.NULL, 0, 0, ffi.NULL), None, is_alone=True)
+PYTHON_STEP = Step((ffi.NULL, ffi.NULL, ffi.NULL, 0), (), None, is_alone=True)
 
 
 def kernel_step(kernel: Kernel, watch: int, operands: Sequence[Address]) -> Step:
-    addresses = ffi.new("shim_address[]", operands)
-    fields = kernel.compile(), ffi.NULL, ffi.NULL, watch, len(operands), addresses
-    return Step(fields, kernel, is_alone=kernel.spec.threads > 1)
+    fields = kernel.compile(), ffi.NULL, ffi.NULL, watch
+    return Step(fields, operands, kernel, is_alone=kernel.spec.threads > 1)
 
 
 def loop_step(bodies: Sequence["Program"], loop: Loop, operands: Sequence[Address]) -> Step:
@@ -78,17 +78,15 @@ def loop_step(bodies: Sequence["Program"], loop: Loop, operands: Sequence[Addres
     axes = [(*axis[:2], ffi.new("int64_t[]", axis.advances)) for axis in loop.axes]
     tables = ffi.new("shim_axis[]", axes), ffi.new("shim_program *[]", [b.struct for b in bodies])
     struct = ffi.new("shim_loop *", [loop.tiles, *loop[1:], len(axes), *tables])
-    addresses = ffi.new("shim_address[]", operands)
-    fields = ffi.NULL, struct, ffi.NULL, 0, len(operands), addresses
+    fields, is_alone = (ffi.NULL, struct, ffi.NULL, 0), any(body.is_alone for body in bodies)
     lanes = max(loop.lanes, *(body.lanes for body in bodies))
     loops = 1 if loop.lanes > 1 else 2 * (lanes > 1)
-    return Step(fields, (axes, tables, bodies), lanes, loops, any(body.is_alone for body in bodies))
+    return Step(fields, operands, (axes, tables, bodies), lanes, loops, is_alone)
 
 
 def program_step(program: "Program", operands: Sequence[Address]) -> Step:
-    addresses = ffi.new("shim_address[]", operands)
-    fields = ffi.NULL, ffi.NULL, program.struct, 0, len(operands), addresses
-    return Step(fields, program, program.lanes, program.loops, program.is_alone)
+    fields = ffi.NULL, ffi.NULL, program.struct, 0
+    return Step(fields, operands, program, program.lanes, program.loops, program.is_alone)
 
 
 class Program:
@@ -98,6 +96,9 @@ class Program:
         self.lanes = max((step.lanes for step in steps), default=1)
         self.loops = min(sum(step.loops for step in steps), 2)
         self.is_alone = any(step.is_alone for step in steps)
+        # In one piece, the operands come back quickly once the kernels have swept the cache.
+        self._operands = ffi.new("shim_address[]", [x for step in steps for x in step.operands])
+        first = self._operands + len(self._operands)
         fields, until, lanes, loops = [], 0, 1, 0
         for number, step in reversed(list(enumerate(steps))):
             if step.is_alone:
@@ -105,7 +106,9 @@ class Program:
             elif step.lanes > 1:
                 until, lanes = until or number + 1, max(lanes, step.lanes)
                 loops += step.loops
-            fields.append((*step.fields, (until * (step.lanes > 1), team, lanes, loops)))
+            first -= len(step.operands)
+            crew = until * (step.lanes > 1), team, lanes, loops
+            fields.append((*step.fields, len(step.operands), first, crew))
         self._array = ffi.new("shim_step[]", fields[::-1])
         self.struct = ffi.new("shim_program *", [len(steps), self._array])
 
@@ -128,9 +131,7 @@ def array_at(address: int, shape: Shape, strides: Shape, dtype: DType) -> Array:
     """An ndarray on memory that the caller keeps alive."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    before, span = extent(shape, strides, dtype.itemsize)
-    buffer = ffi.buffer(ffi.cast(_BYTES, address - before), span)
-    return np.ndarray(shape, dtype, buffer, before, strides)
+    return np.ndarray(shape, dtype, _ALL_MEMORY, address - 1, strides)
 
 
 @lru_cache(1024)

@@ -156,6 +156,11 @@ def dots_pay(m: int, n: int, k: int) -> bool:
     return (has_avx512() or n > 1) and n <= 4 and m >= 128 and k >= shortest and m * k >= smallest
 
 
+def single_dots_pay(m: int, n: int, k: int) -> bool:
+    """Whether that kernel repays a call for each matrix of a batch."""
+    return m <= 4 and n * k >= 1 << 13
+
+
 def gemm_pays(m: int, n: int, k: int, left_is_dense: bool, right_is_dense: bool) -> bool:
     """Whether the older float32 gemm beats brgemm: up to 3 times on a few vectors, else by 10%."""
     if max(m, n) * k < 1 << 13:

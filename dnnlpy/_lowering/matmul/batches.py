@@ -95,6 +95,18 @@ def loop(b: Builder, p: Product, lower: Lower) -> bool:
 
 
 @optional
+def loop_over_dots(b: Builder, p: Product, lower: Lower) -> bool:
+    """Take few rows by a transposed matrix singly. For a batch, the kernel copies each matrix."""
+    (m, n, k), right = p.sizes, p.right.view
+    is_flipped = right.dtype == F32 and not right.blocked and right.strides[-2] == F32.itemsize
+    if math.prod(p.batch) == 1 or not (is_flipped and has_brgemm(F32)):
+        return False
+    if pays := machine.single_dots_pay(m, n, k):
+        p.tiled(b, (*[1] * len(p.batch), m, n, k), lower, shared=True)
+    return pays
+
+
+@optional
 def across_the_batch(b: Builder, p: Product, lower: Lower) -> bool:
     """Multiply tiny matrices with vectors that run along the batch: a call each costs more."""
     m, n, k = p.sizes

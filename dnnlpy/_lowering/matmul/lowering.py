@@ -91,6 +91,7 @@ _REWRITES = (
     vectors.batch_as_rows,
     stacks.as_groups,
     batches.across_the_batch,
+    batches.loop_over_dots,
     batches.loop,
     vectors.as_sums,
     split_long_axes,
