@@ -9,24 +9,23 @@ from typing import Any, NamedTuple
 from .._core.arrays import Shape
 from .._ops import reduction
 from .._ops.elementwise import multiply
-from .._ops.matmul import matmul
 
 
 class _Factor(NamedTuple):
     """How to bring an array's axes into a wanted order, and sum over those that are not wanted."""
 
     summed: Shape
-    axes: Shape
+    axes: Shape  # or none, if they are in order
 
     @classmethod
     def between(cls, term: Sequence[str], wanted: Sequence[str]) -> "_Factor":
         kept = [label for label in term if label in wanted]
         summed = tuple(axis for axis, label in enumerate(term) if label not in wanted)
-        return cls(summed, tuple(map(kept.index, wanted)))
+        return cls(summed, () if kept == [*wanted] else tuple(map(kept.index, wanted)))
 
     def __call__(self, x: Any, *shape: int) -> Any:
         x = reduction.sum(x, self.summed) if self.summed else x
-        x = x if list(self.axes) == sorted(self.axes) else x.transpose(self.axes)
+        x = x.transpose(self.axes) if self.axes else x
         return x.reshape(shape) if shape and shape != x.shape else x
 
 
@@ -57,7 +56,12 @@ def contraction(subscripts: str, *shapes: Shape) -> Callable[..., Any] | None:
     left = _Factor.between(first, [*batch, *rows, *inner])
     right = _Factor.between(second, [*batch, *inner, *columns])
     last, shape = _Factor.between(labels, result), tuple(sizes[label] for label in labels)
-    return lambda a, b: last(matmul(left(a, *outer, m, k), right(b, *outer, k, n)).reshape(shape))
+
+    def product(a: Any, b: Any) -> Any:
+        result = left(a, *outer, m, k) @ right(b, *outer, k, n)
+        return last(result if result.shape == shape else result.reshape(shape))
+
+    return product
 
 
 def _labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:

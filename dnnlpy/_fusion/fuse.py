@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
+from numpy import ndarray
+
 from .._core.errors import Error, InvalidTypeError
 from .lazy import Lazy
 from .running import evaluate
@@ -58,4 +60,5 @@ def run_traced(trace: Trace, function: Callable[..., Any], args: Any, kwargs: An
         raise
     finally:
         trace.is_open = False
-    return unwrap(result)
+    is_own_value = type(result) is Lazy and result.trace is trace and type(result.state) is ndarray
+    return result.state if is_own_value else unwrap(result)

@@ -17,11 +17,12 @@ from .._ops.movement import COPY, astype
 from .containers import mapped
 from .graph import Layout, indexed, reshaped, viewed
 from .numpy_steps import WRITERS, has_fixed_shape
-from .shortcuts import SHORTCUTS, reduction_of
+from .shortcuts import FOR_FIRST, FOR_SECOND, reduction
 from .spellings import METHODS, REDUCTIONS, SPELLINGS
 from .trace import Recorded, unwrap
 
 _ADVANCED = object()  # an item of an index that makes no view
+_KEEP_AXES = {slice, type(None), type(...)}
 _BOUND = (int, type(None), np.integer)
 
 
@@ -104,7 +105,11 @@ class Lazy(Recorded):
     def transpose(self, *axes: Any) -> Any:
         return self if self.is_scalar else self.view_by(ndarray.transpose, *axes)
 
-    T = property(transpose)
+    @property
+    def T(self) -> Any:
+        state = self.state
+        return self.viewed_as(state.T) if type(state) is ndarray else self.transpose()
+
     real = _attribute("real").getter(lambda x: x.by_numpy("real", np.real, x))
     imag = _attribute("imag").getter(lambda x: x.by_numpy("imag", np.imag, x))
     mT = property(lambda self: self.view_by(np.matrix_transpose))
@@ -133,6 +138,8 @@ class Lazy(Recorded):
 
     def __getitem__(self, index: Any) -> Any:
         items = index if type(index) is tuple else (index,)
+        if type(state := self.state) is ndarray and items and {*map(type, items)} <= _KEEP_AXES:
+            return self.viewed_as(state[index])
         parts = [*map(_index_part, items)]
         is_basic = not self.is_scalar and _ADVANCED not in parts
         if is_basic and (len(parts) < len(self.state.shape) or {*map(type, parts)} - {int}):
@@ -175,9 +182,11 @@ class Lazy(Recorded):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        shortcut = None if options else SHORTCUTS.get(function)
-        if shortcut and (result := shortcut(self.trace, *inputs)) is not None:
-            return result
+        if not options and function in FOR_FIRST:
+            is_first = inputs[0] is self
+            result = FOR_FIRST[ufunc](*inputs) if is_first else FOR_SECOND[ufunc](self, inputs[0])
+            if result is not None:
+                return result
         if not options and (result := self.spelled(function, *inputs)) is not NotImplemented:
             return result
         if outs := options.get("out", inputs[:1] * (method == "at")):
@@ -215,11 +224,7 @@ def _install_method(name: str) -> None:
             self.by_numpy(name, own, self, *args, **options) if result is NotImplemented else result
         )
 
-    def reduce(self: Lazy, *args: Any, **options: Any) -> Any:
-        op = reduction_of(name, self.state, args, options)
-        return self.trace.record(op, self) if op else method(self, *args, **options)
-
-    setattr(Lazy, name, reduce if name in REDUCTIONS else method)
+    setattr(Lazy, name, reduction(name, method) if name in REDUCTIONS else method)
 
 
 def _left_to_numpy(name: str) -> property:

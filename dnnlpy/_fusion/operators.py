@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from . import shortcuts
 from .lazy import Lazy
-from .shortcuts import SHORTCUTS
 
 
 def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
@@ -16,23 +16,15 @@ def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
     in_place: Any = getattr(operator, f"__i{name}__", None)
     title = ufunc.__name__ if ufunc else name
 
-    shortcut = SHORTCUTS.get(ufunc, lambda *_: None)
-
     def call(self: Lazy, *inputs: Any) -> Any:
         result = self.spelled(ufunc, *inputs)
         return self.trace.compute(title, python, inputs, {}) if result is NotImplemented else result
 
-    def unary(self: Lazy) -> Any:
-        result = shortcut(self.trace, self)
-        return call(self, self) if result is None else result
-
-    def binary(self: Lazy, other: Any) -> Any:
-        result = shortcut(self.trace, self, other)
-        return call(self, self, other) if result is None else result
+    def direct(self: Lazy, *other: Any) -> Any:
+        return call(self, self, *other)
 
     def reflected(self: Lazy, other: Any) -> Any:
-        result = shortcut(self.trace, other, self)
-        return call(self, other, self) if result is None else result
+        return call(self, other, self)
 
     def update(self: Lazy, other: Any) -> Any:
         if self.is_scalar:
@@ -46,9 +38,13 @@ def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
                     return self
         return self.trace.write(title, in_place, (self, other), {}, [self])
 
-    setattr(Lazy, f"__{name}__", unary if name in ("neg", "abs", "pos", "invert") else binary)
-    if hasattr(ndarray, f"__r{name}__"):
-        setattr(Lazy, f"__r{name}__", reflected)
+    methods: dict[str, Any] = {"": direct, "r": reflected}
+    if ufunc:
+        methods[""] = (shortcuts.unary if ufunc.nin == 1 else shortcuts.binary)(ufunc, direct)
+        methods["r"] = shortcuts.reflected(ufunc, reflected)
+    for prefix, method in methods.items():
+        if hasattr(ndarray, f"__{prefix}{name}__"):
+            setattr(Lazy, f"__{prefix}{name}__", method)
     if in_place:
         setattr(Lazy, f"__i{name}__", update)
 

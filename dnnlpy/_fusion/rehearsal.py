@@ -19,7 +19,7 @@ from .._plan.buffers import can_change
 from .._plan.views import View
 from .containers import mapped
 from .fuse import call_wrapped
-from .graph import Layout, Root, Signature, layout_of
+from .graph import Layout, Node, Root, Signature, layout_of
 from .lazy import Lazy
 from .mirrors import Applied, Mirror, first_fill, from_view, layouts_for, to_view
 from .numpy_steps import WRITERS, Hole, NumpyCall, filled_in, try_out
@@ -49,7 +49,7 @@ class Rehearsal(Trace):
     step used them, so it keeps a copy of each to compare.
     """
 
-    copies_operands = False
+    largest_copy = -1
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         super().__init__(evaluate, Lazy)
@@ -86,6 +86,10 @@ class Rehearsal(Trace):
 
     def guard(self, array: Array, root: Root) -> None:
         self._snapshots[~root] = Snapshot(array)
+
+    def add_node(self, node: Node) -> Any:
+        self.nodes.append(node)
+        return self.new_value(node[0].output, len(self.nodes) - 1)
 
     def close(self) -> None:
         """Let go of all arrays, and raise if the body has stored a value that it computed."""
@@ -216,7 +220,7 @@ class Rehearsal(Trace):
             is_pending = isinstance(x, Recorded) and type(x.state) is Layout and x.trace is self
             if x.dtype.hasobject or not (is_pending or type(x) in (*ARRAY_TYPES, Lazy)):
                 self.refuse(f"{name} gets a {type(x).__name__} of {x.dtype}")
-            root, place = self.operand(x, name)
+            root, place = self.operand(x if type(x) is Lazy else np.asarray(x))
             given.append(x)
             roots.append(root)
             places.append(place)

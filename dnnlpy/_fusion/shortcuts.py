@@ -1,102 +1,115 @@
 """Records the commonest spellings on float32 arrays in the fewest steps.
 
 A fused body pays for recording at every call. Each shortcut records what the table of spellings
-would, and gives None for anything unusual, such as a result that NumPy makes a scalar.
+would, and passes anything unusual on to a `general` function of the same arguments.
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from .._core.dtypes import F32
+from .._core.errors import InvalidArgumentsError
 from .._ops.elementwise import OPERATIONS, POWERS
 from .._ops.matmul import PLAIN_PRODUCT, Packed
 from .._ops.operation import Operation
 from .._ops.reduction import reduction_operation
-from .graph import Constant
+from .._plan.cache import memoized
+from .graph import Constant, Layout, Signature, signature
 from .spellings import UFUNCS
-from .trace import Trace
+from .trace import Function
 
-_known_constant = lru_cache(256)(Constant)
-_ZERO = Constant(0)
-
-
-def _operand(x: Any) -> Any:
-    """What to record for a number or a float32 ndarray beside a float32 value, or else None."""
-    kind = type(x)
-    if kind is ndarray:
-        return x if x.dtype is F32 else None
-    if (kind is float or kind is int) and -1e38 < x < 1e38:
-        # 0.0 and -0.0 are one key to a cache, and divide differently.
-        return _known_constant(x) if x else _ZERO if kind is int else Constant(x)
-    return None
-
-
-def _unary(op: Operation, trace: Trace, x: Any) -> Any:
-    state = x.state
-    return trace.record(op, x) if state.dtype is F32 and state.shape else None
-
-
-def _binary(op: Operation, trace: Trace, a: Any, b: Any) -> Any:
-    lazy = trace.value_type
-    if type(a) is lazy:
-        state = a.state
-        if type(b) is not lazy:
-            b = _operand(b)
-        elif b.state.dtype is not F32:
-            return None
-    else:
-        state, a = b.state, _operand(a)
-    if a is None or b is None or state.dtype is not F32 or not state.shape:
-        return None
-    return trace.record(op, a, b)
-
-
-def _divide(trace: Trace, a: Any, b: Any) -> Any:
-    if (type(a) is int or type(a) is float) and a == 1:
-        return _unary(OPERATIONS["reciprocal"], trace, b)
-    return _binary(OPERATIONS["divide"], trace, a, b)
-
-
-def _power(trace: Trace, a: Any, b: Any) -> Any:
-    op = POWERS.get(b) if type(b) is int or type(b) is float else None
-    return _unary(op, trace, a) if op and len(op.operands) == 1 else None
-
-
-def _matmul(trace: Trace, a: Any, b: Any) -> Any:
-    if type(b) is Packed:
-        return trace.record(b._product, a, b._array)
-    kinds = trace.value_type, ndarray
-    if type(a) not in kinds or type(b) not in kinds or len(a.shape) + len(b.shape) < 3:
-        return None
-    return trace.record(PLAIN_PRODUCT, a, b) if a.dtype is F32 and b.dtype is F32 else None
-
-
-def reduction_of(name: str, state: Any, args: Any, options: Any) -> Operation | None:
-    """The operation for a method such as `sum`, with these arguments, if it leaves an axis."""
-    axis = args[0] if args else options.get("axis")
-    keepdims = options.get("keepdims", False)
-    shape = state.shape
-    is_usual = (
-        type(axis) is int
-        and type(keepdims) is bool
-        and len(args) + len(options) == 1 + ("keepdims" in options)
-        and state.dtype is F32
-        and -len(shape) <= axis < len(shape) > 1
-        and 0 not in shape
-    )
-    return reduction_operation(name, axis, keepdims, 0) if is_usual else None
-
-
-SHORTCUTS: dict[Any, Callable[..., Any]] = {
-    **{
-        ufunc: partial(_unary if ufunc.nin == 1 else _binary, OPERATIONS[name])
-        for name, ufunc in zip(UFUNCS, map(vars(np).__getitem__, UFUNCS))
-    },
-    np.divide: _divide,
-    np.power: _power,
-    np.matmul: _matmul,
+_constant = lru_cache(256, typed=True)(Constant)
+_OPERATIONS: dict[Any, Operation] = {
+    **{getattr(np, name): OPERATIONS[name] for name in (*UFUNCS, "divide")},
+    np.matmul: PLAIN_PRODUCT,
 }
+_RECIPROCAL = OPERATIONS["reciprocal"]  # which, unlike 1 / x, can be a post-op
+_POWERS = {exponent: op for exponent, op in POWERS.items() if len(op.operands) == 1}
+
+
+@memoized
+def _usual(op: Operation, *inputs: Layout) -> Signature | None:
+    """None unless the operands are float32 and not empty, fit together, and give no scalar."""
+    if not all(place.dtype == F32 and place.view.size for place in inputs):
+        return None
+    try:
+        call = signature(op, *inputs)
+    except InvalidArgumentsError:
+        return None
+    return call if call and call.output.shape else None
+
+
+def unary(ufunc: Any, general: Function) -> Function:
+    op = _OPERATIONS[ufunc]
+
+    def method(x: Any) -> Any:
+        result = x.trace.record(_usual, op, x)
+        return general(x) if result is None else result
+
+    return method
+
+
+def binary(ufunc: Any, general: Function) -> Function:
+    """For a lazy value as the first operand."""
+    op, is_power, is_product = _OPERATIONS[ufunc], ufunc is np.power, ufunc is np.matmul
+
+    def method(x: Any, other: Any) -> Any:
+        kind, result = type(other), None
+        if kind is type(x) or kind is ndarray:
+            result = x.trace.record(_usual, op, x, other)
+        elif kind is float or kind is int:
+            if not is_power:
+                # 0.0 and -0.0 are one key to a cache, and divide differently.
+                number = _constant(other) if other or kind is int else Constant(other)
+                result = x.trace.record(_usual, op, x, number)
+            elif other in _POWERS:
+                result = x.trace.record(_usual, _POWERS[other], x)
+        elif kind is Packed and is_product:
+            return x.record(other._product, (x, other._array), None)
+        return general(x, other) if result is None else result
+
+    return method
+
+
+def reflected(ufunc: Any, general: Function) -> Function:
+    """For a lazy value as the second operand. It still comes first, as `self`."""
+    op, is_quotient = _OPERATIONS[ufunc], ufunc is np.divide
+
+    def method(x: Any, other: Any) -> Any:
+        kind, result = type(other), None
+        if kind is ndarray:
+            result = x.trace.record(_usual, op, other, x)
+        elif (kind is float or kind is int) and other:
+            if is_quotient and other == 1:
+                result = x.trace.record(_usual, _RECIPROCAL, x)
+            else:
+                result = x.trace.record(_usual, op, _constant(other), x)
+        return general(x, other) if result is None else result
+
+    return method
+
+
+def reduction(name: str, general: Function) -> Function:
+    """For a method such as `sum`, along one axis."""
+
+    def method(x: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+        keepdims = options.get("keepdims", False)
+        if type(axis) is int and not args and len(options) == (keepdims is True):
+            result = x.trace.record(_usual, reduction_operation(name, axis, keepdims, 0), x)
+            if result is not None:
+                return result
+        return general(x, axis, *args, **options)
+
+    return method
+
+
+def _or_none(make: Callable[[Any, Function], Function], operands: int) -> dict[Any, Function]:
+    return {u: make(u, lambda *_: None) for u in _OPERATIONS if u.nin == operands}
+
+
+# By ufunc, for a lazy first operand and else for a lazy second one.
+FOR_FIRST, FOR_SECOND = _or_none(unary, 1) | _or_none(binary, 2), _or_none(reflected, 2)

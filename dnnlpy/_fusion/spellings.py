@@ -44,8 +44,12 @@ def _kind(value: Any) -> Any:
     return value.dtype if _is_array(value) or isinstance(value, np.generic) else type(value)
 
 
+def _is_float32(value: Any) -> bool:
+    return (isinstance(value, Recorded) or type(value) in ARRAY_TYPES) and value.dtype == F32
+
+
 def _in_float32(*values: Any) -> bool:
-    return all(_is_array(value) and value.dtype == F32 for value in values)
+    return all(map(_is_float32, values))
 
 
 def _same_as(theirs: Spelling, ours: Spelling) -> Spelling:
@@ -74,7 +78,7 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
 
 
 def _divide(a: Any, b: Any) -> Any:
-    if type(a) in (int, float) and a == 1 and _in_float32(b):
+    if type(a) in (int, float) and a == 1 and _is_float32(b):
         return elementwise.reciprocal(b)  # which can be a post-op
     return _same_as(np.divide, elementwise.divide)(a, b)
 
@@ -87,14 +91,14 @@ def _reduce(
     ours: Spelling, x: Any, axis: Any = None, *, keepdims: bool = False, **more: Any
 ) -> Any:
     known = {"ddof"} if ours in (reduction.var, reduction.std) else set()
-    if not _in_float32(x) or more.keys() - known or not x.size or type(axis) in (list, bool):
+    if not _is_float32(x) or more.keys() - known or not x.size or type(axis) in (list, bool):
         return NotImplemented
     return ours(x, axis, keepdims, **more)
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     is_euclidean = ord is None or (ord == 2 and (type(axis) is int or x.ndim == 1))
-    if not _in_float32(x) or not is_euclidean or type(axis) in (tuple, list):
+    if not _is_float32(x) or not is_euclidean or type(axis) in (tuple, list):
         return NotImplemented
     return elementwise.sqrt(reduction.sum(elementwise.square(x), axis, keepdims))
 

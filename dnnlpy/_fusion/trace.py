@@ -1,21 +1,19 @@
 """The trace of one call of a fused function, and the values that record into it."""
 
 import sys
+from _thread import RLock
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import repeat
-from threading import RLock
 from typing import Any
 from weakref import ref
 
 import numpy as np
 from numpy import ndarray
 
-from .._core.arrays import Array, as_array
+from .._core.arrays import Array
 from .._core.dtypes import FLOATS
 from .._core.errors import InvalidArgumentsError
-from .._ops.dispatch import Deferred, apply, users_line
+from .._ops.dispatch import Deferred, apply, as_operand, users_line
 from .._ops.operation import Operation
 from .._plan.buffers import can_change
 from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
@@ -27,7 +25,6 @@ Evaluate = Callable[[Any, Sequence[Array]], Sequence[Array]]  # takes the fields
 Function = Callable[..., Any]
 Options = dict[str, Any]
 _new = object.__new__
-_ABSENT: Any = object()
 ARRAY_TYPES = (ndarray, np.memmap)
 
 
@@ -59,7 +56,15 @@ class Recorded(Deferred):
             return trace.write(
                 op.name, lambda out, *xs: apply(op, xs, out), (out, *operands), {}, [out]
             )
-        return trace.record(op, *operands)
+        if not trace.is_open:
+            return apply(op, unwrap(tuple(operands)))
+        for x in operands:
+            if type(x) is not ndarray and not isinstance(x, Recorded):
+                operands = [as_operand(x, f"{op.name}: an operand") for x in operands]
+                break
+        if (result := trace.record(signature, op, *operands)) is not None:
+            return result
+        return trace.compute(op.name, lambda *xs: apply(op, xs), operands, {})
 
     def viewed_as(self, state: Any) -> Any:
         """A value that shares this one's memory."""
@@ -99,7 +104,7 @@ class Trace:
     cheap, and else runs at once.
     """
 
-    copies_operands = True
+    largest_copy = SNAPSHOT_BYTES  # of an operand, made as its step is recorded
     last_row: tuple[int, int, Any] = 0, 0, None  # the last x[i]: id(x), i and the view
 
     def __init__(self, evaluate: Evaluate, value_type: type[Recorded]) -> None:
@@ -134,75 +139,78 @@ class Trace:
             return array
         return self.new_value(array if type(array) is ndarray else np.asarray(array), -1, False)
 
-    def record(self, op: Operation, a: Any, b: Any = _ABSENT, /, *others: Any) -> Any:
-        """The lazy result of an operation.
+    def record(
+        self, describe: Function, op: Operation, a: Any, b: Any = None, /, *others: Any
+    ) -> Any:
+        """The lazy result of an operation, or None if `describe` gives no Signature for it.
 
         A fused body spends most of its time here, so the first two operands need no loop.
         """
-        if self.is_open:
-            kind = self.value_type
-            with self.lock:
-                if type(a) is kind and type(left := a.state) is Layout and a.trace is self:
-                    first = a.root
-                else:
-                    first, left = self.operand(a, op.name)
-                if b is _ABSENT:
-                    node: Node = signature(op, left), first
-                else:
-                    if type(b) is kind and type(right := b.state) is Layout and b.trace is self:
-                        second = b.root
-                    else:
-                        second, right = self.operand(b, op.name)
-                    if others:
-                        roots, places = zip(*map(self.operand, others, repeat(op.name)))
-                        node = signature(op, left, right, *places), first, second, *roots
-                    else:
-                        node = signature(op, left, right), first, second
-                if node[0] is not None:
-                    return self.add_node(node)
-        operands = (a,) if b is _ABSENT else (a, b, *others)
         if not self.is_open:
-            return _apply_to(op, *unwrap(operands))
-        return self.compute(op.name, partial(_apply_to, op), operands, {})
+            return None
+        kind = self.value_type
+        with self.lock:
+            if type(a) is kind and type(left := a.state) is Layout and a.trace is self:
+                first = a.root
+            else:
+                first, left = self.operand(a)
+            if b is None:
+                node: Node = (call := describe(op, left)), first
+            else:
+                if type(b) is kind and type(right := b.state) is Layout and b.trace is self:
+                    second = b.root
+                else:
+                    second, right = self.operand(b)
+                if others:
+                    roots, places = zip(*map(self.operand, others))
+                    node = (call := describe(op, left, right, *places)), first, second, *roots
+                else:
+                    node = (call := describe(op, left, right)), first, second
+            if call is None:
+                self.exposed.clear()
+                return None
+            # A call of `new_value` here would make recording a fifth slower.
+            value = _new(kind)
+            value.trace = self
+            value.state = call.output
+            value.root = len(self.nodes)
+            value.owner = None
+            value.is_private = True
+            value.has_views = value.is_scalar = False
+            self.pending.append(ref(value))
+            self.nodes.append(node)
+            if self.exposed:
+                self._settle(call)
+            return value
 
-    def operand(self, x: Any, name: str) -> tuple[Root, Layout]:
+    def operand(self, x: Any) -> tuple[Root, Layout]:
         """Where an operand is in the graph. If it is not waiting there, it becomes an input."""
-        inputs, kind = self.inputs, type(x)
-        root, is_safe = ~len(inputs), False
-        if kind is Constant:
+        inputs = self.inputs
+        if type(x) is Constant:
             inputs.append(x.array)
-            return root, x.place
-        if kind is self.value_type:
+            return -len(inputs), x.place
+        is_safe = False
+        if type(x) is not ndarray:
             if x.trace is not self:
                 x = x.compute()
-            elif type(x.state) is Layout:
-                return x.root, x.state
+            elif type(state := x.state) is Layout:
+                return x.root, state
             else:
-                is_safe, x = (x if x.owner is None else x.owner).is_private, x.state
-        elif kind is not ndarray:
-            x = as_array(x, f"{name}: an operand")
-        flags = x.flags
-        if is_safe or not (flags.writeable or can_change(x)):
-            root = self.known.setdefault(id(x), root)
-        elif self.copies_operands and x.nbytes <= SNAPSHOT_BYTES:
+                is_safe, x = (x if x.owner is None else x.owner).is_private, state
+        if is_safe or not (x.flags.writeable or can_change(x)):
+            root = self.known.setdefault(id(x), ~len(inputs))
+        elif x.nbytes <= self.largest_copy:
             inputs.append(x := x.copy("K"))
-            return root, layout(x.shape, x.strides, x.dtype, True, 0)
+            return -len(inputs), layout(x.shape, x.strides, x.dtype, True, 0)
         else:
-            self.guard(x, root)
+            self.guard(x, root := ~len(inputs))
         if root == ~len(inputs):
             inputs.append(x)
-        return root, layout(x.shape, x.strides, x.dtype, flags.aligned, 0)
+        return root, Layout.of(x)
 
     def guard(self, array: Array, root: Root) -> None:
         """Take note of an input that the body could change, and that has not been copied."""
         self.exposed.append(root)
-
-    def add_node(self, node: Node) -> Any:
-        result = self.new_value(node[0].output, len(self.nodes))
-        self.nodes.append(node)
-        if self.exposed:
-            self._settle(node[0])
-        return result
 
     def _settle(self, call: Signature) -> None:
         """Copy the large inputs of the last node if they are small beside its result, or run it."""
@@ -301,10 +309,6 @@ class Trace:
                 else "use dn.freeze, which records most such steps"
             )
             report(Break(users_line(), f"NumPy {name}{dtypes} is not recorded", advice))
-
-
-def _apply_to(op: Operation, *operands: Any) -> Array:
-    return apply(op, [x.array if type(x) is Constant else x for x in operands])
 
 
 def of_dtypes(args: Sequence[Any]) -> str:

@@ -106,7 +106,8 @@ def with_longer_rows(b: Builder, dst: View, src: View, chain: Chain, lower: Lowe
     axis = max(a for a in range(dst.ndim) if math.prod(dst.shape[a:]) >= length)
     size = dst.shape[axis]
     group = ceil_div(length, math.prod(dst.shape[axis + 1 :]))
-    group = round_up(group, 16) if group > 16 else group
+    if group > 16:  # whole vectors, and few short rows left over
+        group = min(range(round_up(group, 16), group * 3 // 2 + 16, 16), key=lambda n: size % n)
     group = size if size < 4 * group else group
     whole = size // group * group
 

@@ -50,7 +50,7 @@ def form_of(view: View) -> str | None:
 
 def is_short_column(view: View) -> bool:
     """A kernel reads a column with one call for each row, which costs more than repeating it."""
-    return form_of(view) == "column" and view.shape[-1] < 16 < view.shape[-2]
+    return form_of(view) == "column" and view.shape[-1] < 24 and view.shape[-2] > 16
 
 
 def lower_tile(b: Builder, dst: View, src: View, chain: Chain) -> None:
