@@ -16,7 +16,8 @@ from .._core.errors import InvalidArgumentsError
 from .._ops.dispatch import Deferred, apply, as_operand, users_line
 from .._ops.operation import Operation
 from .._plan.buffers import can_change
-from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
+from .._plan.cache import memoized
+from .._plan.machine import SNAPSHOT_BYTES, WAITING_ARRAYS, snapshot_pays
 from .._plan.reports import LISTENERS, Break, report
 from .containers import mapped, replaced
 from .graph import Constant, Layout, Node, Root, Signature, layout, signature
@@ -25,6 +26,7 @@ Evaluate = Callable[[Any, Sequence[Array]], Sequence[Array]]  # takes the fields
 Function = Callable[..., Any]
 Options = dict[str, Any]
 _new = object.__new__
+_UNUSED = np.empty(0)
 ARRAY_TYPES = (ndarray, np.memmap)
 
 
@@ -214,17 +216,35 @@ class Trace:
 
     def _settle(self, call: Signature) -> None:
         """Copy the large inputs of the last node if they are small beside its result, or run it."""
-        views = [Layout.of(self.inputs[~root]).view for root in self.exposed]
-        result = call.output.view
-        if snapshot_pays(sum(view.span for view in views), result.size * result.dtype.itemsize):
-            for root, view in zip(self.exposed, views):
-                self.inputs[~root] = view.in_new_memory(self.inputs[~root])
+        places = [Layout.of(self.inputs[~root]) for root in self.exposed]
+        if _are_cheap_to_copy(call.output, *places):
+            for root, place in zip(self.exposed, places):
+                self.inputs[~root] = place.view.in_new_memory(self.inputs[~root])
             self.exposed.clear()
             return
-        self.flush()
+        if len(self.nodes) > 1 and self._others_can_wait():
+            self._run_last_alone()
+        else:
+            self.flush()
         if LISTENERS:
             cause = f"{call.op.name} ran at once, as the body could change its large operand"
             report(Break(users_line(), cause, "use dn.freeze, or dn.pack for weights"))
+
+    def _others_can_wait(self) -> bool:
+        """Whether the last node needs none before it, and those keep few large arrays alive."""
+        largest = max(self.inputs[~root].nbytes for root in self.exposed)
+        held = sum(x.nbytes for x in self.inputs)
+        return max(self.nodes[-1][1:]) < 0 and held <= WAITING_ARRAYS * largest
+
+    def _run_last_alone(self) -> None:
+        """The steps that wait can still be fused with later ones."""
+        (call, *roots), value = self.nodes.pop(), self.pending.pop()()
+        operands = [self.inputs[~root] for root in roots]
+        for root in self.exposed:
+            self.inputs[~root] = _UNUSED
+        self.exposed.clear()
+        alone = (call, *range(-1, ~len(roots), -1))
+        (value.state,) = self.evaluate(((alone,), (0,)), operands)  # type: ignore[union-attr]
 
     def flush(self) -> None:
         """Compute every value that something still refers to, and start a new graph."""
@@ -309,6 +329,12 @@ class Trace:
                 else "use dn.freeze, which records most such steps"
             )
             report(Break(users_line(), f"NumPy {name}{dtypes} is not recorded", advice))
+
+
+@memoized
+def _are_cheap_to_copy(result: Layout, *operands: Layout) -> bool:
+    nbytes = result.view.size * result.dtype.itemsize
+    return snapshot_pays(sum(place.view.span for place in operands), nbytes)
 
 
 def of_dtypes(args: Sequence[Any]) -> str:

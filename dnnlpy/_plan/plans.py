@@ -70,16 +70,24 @@ class Plan:
     def resume(self, status: int, bases: list[int]) -> bool:
         """As `run`, once the program has stopped with this status."""
         with CallersFlagsKept(), np.errstate(all="ignore"):
-            while status:
-                index = programs.stopped_at(status)
-                if not (self._resumes and self._actions[index].finish(bases)):
-                    return self._recover(bases)
-                status = self.program.run(bases, index + 1)
+            return self._go_on(status, bases)
+
+    def run_within(self, bases: list[int]) -> bool:
+        """As `run`, for a part of a plan that has been resumed."""
+        return self._go_on(self.program.run(bases), bases)
+
+    def _go_on(self, status: int, bases: list[int]) -> bool:
+        while status:
+            index = programs.stopped_at(status)
+            if not (self._resumes and self._actions[index].finish(bases)):
+                return self._recover(bases)
+            is_last = index + 1 == len(self._actions)
+            status = 0 if is_last else self.program.run(bases, index + 1)
         return True
 
     def redo(self, bases: list[int]) -> bool:
-        """As `run`, for a plan that has stopped as a part of another's program."""
-        return self.run(bases) if self._resumes else self._recover(bases)
+        """As `run_within`, for a plan that has stopped as a part of another's program."""
+        return self.run_within(bases) if self._resumes else self._recover(bases)
 
     def _recover(self, bases: list[int]) -> bool:
         if self.recovery:

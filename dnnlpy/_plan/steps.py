@@ -128,7 +128,7 @@ class LoopStep(Step):
     def finish(self, bases: list[int]) -> bool:
         loop, starts = self.loop, [view.address(bases) for view in self.views]
         if not self.is_native:
-            return all(body.run(at) for body, at in self._tiles(range(loop.tiles), starts))
+            return all(body.run_within(at) for body, at in self._tiles(range(loop.tiles), starts))
         if not loop.marks:
             return False
         marks = self.views[0].resolve(bases)[loop.lanes * loop.lane_bytes :]
