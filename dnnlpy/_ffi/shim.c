@@ -173,8 +173,12 @@ static int run_lanes(shim_step *step, uintptr_t *at, call *caller) {
 
 /* An idle team soon sleeps, and brief work is done before it would be awake. So the caller takes
    all lanes of such work, unless it comes in quick succession, which keeps the team awake. */
-static const double SPIN_SECONDS = 30e-6, WAKING_SECONDS = 20e-6;
 static _Thread_local double last_crew_ended;
+
+static int is_worth_waking(double spared) {
+    double idle = omp_get_wtime() - last_crew_ended, waking = 20e-6, spinning = 30e-6;
+    return !spared || spared > waking || (idle < spinning && idle < 4 * spared);
+}
 
 /* One thread runs the steps, and the others wait for their share of each loop. The team always has
    one size, because libgomp ends the threads that a smaller one leaves out. */
@@ -185,7 +189,7 @@ static int run_with_crew(shim_program *program, int first, uintptr_t *bases, cal
     for (int lane = 0; lane < crew.lanes; lane++) boxes[lane].state = IDLE;
     caller->crew = boxes, caller->size = 1, caller->spared = 0;
     caller->patience = crew.loops > 1 ? 100e-6 : 40e-6;
-    if (crew.was_brief && omp_get_wtime() - last_crew_ended > SPIN_SECONDS) {
+    if (!is_worth_waking(crew.spared)) {
         status = run_steps(program, first, crew.until, bases, caller);
     } else {
         caller->is_shared = 1, caller->size = crew.team;
@@ -201,8 +205,7 @@ static int run_with_crew(shim_program *program, int first, uintptr_t *bases, cal
             }
         }
     }
-    int is_brief = caller->spared < WAKING_SECONDS;
-    if (is_brief != crew.was_brief) program->steps[first].crew.was_brief = is_brief;
+    program->steps[first].crew.spared = caller->spared;
     last_crew_ended = omp_get_wtime();
     caller->crew = NULL;
     return status;

@@ -32,8 +32,8 @@ typedef struct {
 } shim_loop;
 
 /* The threads that stay together from a step to the one before `until`, if that is not 0. Those
-   beyond the `lanes` have nothing to do. The shim notes whether their last work was brief. */
-typedef struct { int until, team, lanes, loops, was_brief; } shim_crew;
+   beyond the `lanes` have nothing to do. The shim notes the seconds that they last `spared`. */
+typedef struct { int until, team, lanes, loops; float spared; } shim_crew;
 
 typedef struct {
     shim_kernel *kernel; /* at most one of these three is set; a step with none is Python's */

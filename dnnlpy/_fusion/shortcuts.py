@@ -59,7 +59,7 @@ def binary(ufunc: Any, general: Function) -> Function:
 
     def method(x: Any, other: Any) -> Any:
         kind, result = type(other), None
-        if kind is type(x) or kind is ndarray:
+        if kind is type(x) or (kind is ndarray and other.dtype is F32):
             result = x.trace.record(_usual, op, x, other)
         elif kind is float or kind is int:
             if not is_power:
@@ -81,7 +81,7 @@ def reflected(ufunc: Any, general: Function) -> Function:
 
     def method(x: Any, other: Any) -> Any:
         kind, result = type(other), None
-        if kind is ndarray:
+        if kind is ndarray and other.dtype is F32:
             result = x.trace.record(_usual, op, other, x)
         elif (kind is float or kind is int) and other:
             if is_quotient and other == 1:

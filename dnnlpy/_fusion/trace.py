@@ -17,7 +17,7 @@ from .._ops.dispatch import Deferred, apply, as_operand, users_line
 from .._ops.operation import Operation
 from .._plan.buffers import can_change
 from .._plan.cache import memoized
-from .._plan.machine import SNAPSHOT_BYTES, WAITING_ARRAYS, snapshot_pays
+from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
 from .._plan.reports import LISTENERS, Break, report
 from .containers import mapped, replaced
 from .graph import Constant, Layout, Node, Root, Signature, layout, signature
@@ -25,8 +25,6 @@ from .graph import Constant, Layout, Node, Root, Signature, layout, signature
 Evaluate = Callable[[Any, Sequence[Array]], Sequence[Array]]  # takes the fields of a Graph
 Function = Callable[..., Any]
 Options = dict[str, Any]
-_new = object.__new__
-_UNUSED = np.empty(0)
 ARRAY_TYPES = (ndarray, np.memmap)
 
 
@@ -124,7 +122,7 @@ class Trace:
         self.exposed: list[Root] = []  # the next node's large inputs that the body could change
 
     def new_value(self, state: Any, root: Root = -1, is_private: bool = True) -> Any:
-        value = _new(self.value_type)
+        value = self.value_type()
         value.trace = self
         value.state = state
         value.root = root
@@ -151,7 +149,8 @@ class Trace:
         if not self.is_open:
             return None
         kind = self.value_type
-        with self.lock:
+        self.lock.acquire()  # in half the time of a `with`
+        try:
             if type(a) is kind and type(left := a.state) is Layout and a.trace is self:
                 first = a.root
             else:
@@ -172,7 +171,7 @@ class Trace:
                 self.exposed.clear()
                 return None
             # A call of `new_value` here would make recording a fifth slower.
-            value = _new(kind)
+            value = kind()
             value.trace = self
             value.state = call.output
             value.root = len(self.nodes)
@@ -184,6 +183,8 @@ class Trace:
             if self.exposed:
                 self._settle(call)
             return value
+        finally:
+            self.lock.release()
 
     def operand(self, x: Any) -> tuple[Root, Layout]:
         """Where an operand is in the graph. If it is not waiting there, it becomes an input."""
@@ -222,29 +223,10 @@ class Trace:
                 self.inputs[~root] = place.view.in_new_memory(self.inputs[~root])
             self.exposed.clear()
             return
-        if len(self.nodes) > 1 and self._others_can_wait():
-            self._run_last_alone()
-        else:
-            self.flush()
+        self.flush()
         if LISTENERS:
             cause = f"{call.op.name} ran at once, as the body could change its large operand"
             report(Break(users_line(), cause, "use dn.freeze, or dn.pack for weights"))
-
-    def _others_can_wait(self) -> bool:
-        """Whether the last node needs none before it, and those keep few large arrays alive."""
-        largest = max(self.inputs[~root].nbytes for root in self.exposed)
-        held = sum(x.nbytes for x in self.inputs)
-        return max(self.nodes[-1][1:]) < 0 and held <= WAITING_ARRAYS * largest
-
-    def _run_last_alone(self) -> None:
-        """The steps that wait can still be fused with later ones."""
-        (call, *roots), value = self.nodes.pop(), self.pending.pop()()
-        operands = [self.inputs[~root] for root in roots]
-        for root in self.exposed:
-            self.inputs[~root] = _UNUSED
-        self.exposed.clear()
-        alone = (call, *range(-1, ~len(roots), -1))
-        (value.state,) = self.evaluate(((alone,), (0,)), operands)  # type: ignore[union-attr]
 
     def flush(self) -> None:
         """Compute every value that something still refers to, and start a new graph."""

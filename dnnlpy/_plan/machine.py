@@ -221,8 +221,7 @@ def padded_calls(steps: int, wasted_nanoseconds: float) -> int:
 ALIGN_FROM = 32 << 10  # below this, aligning a result costs more than it gains
 # From this size malloc returns memory to the system, and page faults double an operation's time.
 RECYCLE_FROM = 4 << 20
-SNAPSHOT_BYTES = 128 << 10  # copying this much takes as long as running a fused step early
-WAITING_ARRAYS = 6  # the large ones that recorded steps may keep alive, while another runs early
+SNAPSHOT_BYTES = 256 << 10  # copying this much takes as long as running a fused step early
 
 
 def snapshot_pays(operand_bytes: int, result_bytes: int) -> bool:
