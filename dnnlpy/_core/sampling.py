@@ -86,6 +86,14 @@ def float32_places_well(mode: ResizeMode, size: int, count: int) -> bool:
     return bool(np.abs(rounded - centres(size, count)).max() <= _LARGEST_SHIFT)
 
 
+def linear_taps(size: int, count: int, in_float32: bool) -> tuple[Array, Array]:
+    """For each new pixel, the old one at or before it, and the weight of the next."""
+    rounds = in_float32 and float32_places_well("linear", size, count)
+    at = centres(size, count, F32 if rounds else np.float64).astype(np.float64)
+    weights, whole = np.modf(at.clip(0, size - 1))
+    return whole.astype(np.int64), weights
+
+
 def resize(x: Array, mode: ResizeMode, sizes: Shape, in_float32: bool) -> Array:
     """Resize the last axes of x. With `in_float32`, linear positions are rounded as a kernel's."""
     x = x if mode == "nearest" else formulas.as_floats(x)
@@ -94,10 +102,8 @@ def resize(x: Array, mode: ResizeMode, sizes: Shape, in_float32: bool) -> Array:
         if mode == "nearest" or size == count:
             x = x.take(nearest(size, count), axis)
             continue
-        rounds = in_float32 and float32_places_well(mode, size, count)
-        at = centres(size, count, F32 if rounds else np.float64).astype(np.float64)
-        weights, whole = np.modf(at.clip(0, size - 1))
-        left, right = (x.take(whole.astype(np.intp) + i, axis, mode="clip") for i in (0, 1))
+        first, weights = linear_taps(size, count, in_float32)
+        left, right = (x.take(first + i, axis, mode="clip") for i in (0, 1))
         weights = weights.reshape(-1, *[1] * (-1 - axis))
         with np.errstate(all="ignore"):  # a pixel with no weight adds nothing, even an infinite one
             x = np.where(weights == 0, left, left * (1 - weights) + right * weights)

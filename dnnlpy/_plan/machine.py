@@ -89,6 +89,7 @@ def indexing_pays(count: int, nbytes: int) -> bool:
 # Pooling, resizing and group norm.
 POOLING, RESIZING, GROUP_NORM = 12.5, 50, 75  # flops, as above
 IMAGE_TILE = 4 * TILE
+RESIZED_WHOLE = 2 << 20  # the largest image to keep between the resizing of two axes
 FEW_CHANNELS = 8  # with fewer, it is faster to take one axis at a time
 SMALL_WINDOW = 27  # likewise with a larger window
 

@@ -138,6 +138,9 @@ LARGE_IMAGES = {
     ),
     "max": ((1, 3, 1200, 1200), lambda x: dn.max_pool(x, 3, 1, 1)),
     "mean": ((1, 32, 400, 400), lambda x: dn.avg_pool(x, 2)),
+    "shrink": ((1, 1, 4000, 4000), lambda x: dn.resize(x, (3001, 900), "linear")),
+    "grow": ((1, 3, 1500, 800), lambda x: dn.resize(x, (2100, 1700), "linear")),
+    "nearest": ((1, 1, 200, 300, 300), lambda x: dn.resize(x, (150, 400, 250))),
 }
 
 
@@ -151,3 +154,13 @@ def test_a_large_image_is_copied_at_most_once(name, channels_last, dtype):
     with dn.threads(2):
         result, peak = with_peak(lambda: call(x))
     assert peak - result.nbytes < x.nbytes * (not channels_last) + (10 << 20)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_large_group_is_not_copied(channels_last, dtype):
+    x = np.moveaxis(np.ones((1, 800, 800, 8), dtype), -1, 1)
+    x = x if channels_last else x.copy()
+    with dn.threads(2):
+        result, peak = with_peak(lambda: dn.group_norm(x, 1, filters(x, 8)))
+    assert peak - result.nbytes < 5 << 20

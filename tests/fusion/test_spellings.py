@@ -25,7 +25,9 @@ np.stack([x, x], -1)
 np.hstack([x, x]) | np.vstack([x, x[0]]) | np.split(x, 2, 1)[1] * 2 | np.array_split(x, 4)[3] + 1
 np.expand_dims(x, 1) * 2 | np.moveaxis(z, 0, -1) * 2 | np.ravel(x * 2) | x.T.ravel() | x.flatten()
 np.broadcast_to(x[0], (3, 8)) * 2 | np.squeeze(x[:1]) + 1 | x[np.int64(1)] * 2
-1 / (1 + np.exp(-x))
+1 / (1 + np.exp(-x)) | 2 / x | 2**x | x**3 | 0 - x | np.maximum(0, x) | np.maximum(table, x)
+x.sum(-1, keepdims=False) | x.max(0, keepdims=True) | x[0].sum(0) | x[...][None] * 1 | table - x
+z[:, 1:, 1:].sum(0) | x[1:, 1:] + x[:-1, :-1] * x[:-1, 1:]
 image.astype(F32) / 255 | (x > 0).astype(F32) | image.astype(np.int8).astype(F32).mean(0)
 """
 NUMPY_STEPS = """
@@ -184,3 +186,13 @@ def test_explain_folds_layers_and_times_them(randn):
     text = dn.explain(model, randn(4, 16), time=True)
     assert "12 times:" in text and text.count("softmax:") <= 2 and len(text.splitlines()) < 16
     assert 98 <= sum(map(int, re.findall(r"(\d+)% (?:matmul|softmax)", text))) <= 102
+
+
+@pytest.mark.parametrize("decorate", [dn.fuse, dn.freeze])
+def test_the_two_zeros_stay_apart(decorate):
+    results = decorate(lambda x: (x / 0.0, x / -0.0, x / 0))(np.ones(1, F32))
+    assert [result.item() for result in results] == [np.inf, -np.inf, np.inf]
+
+
+def test_an_empty_index_gives_a_scalar():
+    assert type(dn.fuse(lambda x: x[()])(np.array(1, F32))) is F32

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -182,3 +183,12 @@ for action in (threading.Thread.start, threading.Thread.join):
     for thread in threads: action(thread)
 """
     assert python("-c", code).returncode == 0
+
+
+def test_brief_work_is_right_with_and_without_its_team(randn):
+    """After a pause, the caller takes every lane."""
+    x, w = randn(160, 128), randn(128, 64)
+    with dn.threads(3):
+        for pause in (0, 0, 0.002, 0.002, 0, 0):
+            time.sleep(pause)
+            dn.testing.assert_close(dn.matmul(x, w), x.astype(float) @ w, atol=1e-4)

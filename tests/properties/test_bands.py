@@ -20,7 +20,7 @@ CHECKS = [
 @property_test
 def test_images_in_bands(case):
     elements = case.pick(1, 16, 200)
-    sizes = dict.fromkeys(("STAGED_BAND", "FOLDED_BAND", "IMAGE_TILE"), elements)
+    sizes = dict.fromkeys(("STAGED_BAND", "FOLDED_BAND", "IMAGE_TILE", "RESIZED_WHOLE"), elements)
     dn.cache_clear()
     try:
         with mock.patch.multiple(machine, **sizes, BAND_OVER_FILTERS=0, BAND_OVER_WINDOW=0):

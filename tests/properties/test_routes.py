@@ -55,7 +55,7 @@ def pack_sizes(case):
     rows = case.pick((1,), (2,), (), (1, 1), (2, 1), (3,), (2, 5), (37,), (130,))
     k, n = case.pick(
         *((case.pick(1, 3, 9, 17, 63), case.pick(1, 2, 7, 17, 65, 100)),) * 3,
-        (case.pick(255, 384), case.pick(250, 513, 1030)),
+        (case.pick(255, 384), case.pick(96, 250, 288, 513, 1030)),
         (case.pick(4097, 8200), case.pick(1, 33, 70)),
         (case.pick(32_769, 66_001), case.pick(1, 5)),
     )
@@ -180,3 +180,26 @@ def test_elementwise_in_blocks(case):
         padding = np.delete(result.raw.view(dtype), reference.offsets(shape, tag).ravel())
         assert not padding.view(f"u{dtype.itemsize}").any(), "the padding must be zeros"
     case.tally(primitive, *memories, out=out)
+
+
+@property_test(kernels=0.8)
+def test_stencils(case):
+    """The gaps between the rows hold anything, NaN included."""
+    rows, length = case.pick((3, 40), (70, 130), (2, 5000), (700, 101))
+    grid = case.values((rows + 2, length + 3), F32, NOT_FINITE, exact=True)
+    a, b, c = (grid[i : i + rows, j : j + length] for i, j in ((0, 1), (2, 1), (1, 2)))
+    other = case.pick(c, c.copy(), c[0], np.float32(2))
+    body = case.pick(
+        lambda a, b, c: a + b - 4 * c, lambda a, b, c: (a - b) * c > a, lambda a, b, c: a * b
+    )
+    check_close(dn.freeze(body)(a, b, other), body(a, b, other))
+    expected = a - b
+    check_close(dn.subtract(a, b, out=case.pick(None, a)), expected)
+    case.tally(dn.subtract, a, b)
+
+
+@property_test(kernels=0.8)
+def test_few_rows_by_transposed_matrices(case):
+    count, rows, (n, k) = case.pick(2, 3), case.pick(1, 3, 4), case.pick((130, 64), (2050, 9))
+    b = operand(case, (count, n, k)).mT
+    check_product(case, operand(case, (count, rows, k)), b, b, (count, rows, n))

@@ -14,16 +14,23 @@ from .copying import copy
 
 @optional
 def copy_by_index(
-    b: Builder, table: View, axis: int, indices: View, rows: View, stores: bool
+    b: Builder,
+    table: View,
+    axis: int,
+    indices: View,
+    rows: View,
+    stores: bool,
+    in_a_tile: bool = False,
 ) -> bool:
     """rows = table[..., indices, ...]; or if it `stores`, the reverse. False if NumPy is better.
 
     This spares a plan the way back to Python. An index out of range stops it before any write.
+    That always pays `in_a_tile`, where a NumPy step would take all tiles off their threads.
     """
     suits = indices.dtype == np.int64 and indices.aligned and indices.ndim == 1 and not b.careful
     if not suits or not rows.size or not table.size or table.dtype != rows.dtype:
         return False
-    if not machine.indexing_pays(indices.size, rows.size * rows.dtype.itemsize):
+    if not (in_a_tile or machine.indexing_pays(indices.size, rows.size * rows.dtype.itemsize)):
         return False
     parts = [view.narrow(axis, 0, 1).at(slot, 0) for slot, view in enumerate((table, rows), 1)]
     dst, src = parts if stores else parts[::-1]

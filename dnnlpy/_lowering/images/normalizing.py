@@ -51,7 +51,10 @@ def group_norm(
         dense_copy(b, view.broadcast_to((channels,))).regroup((*shape[1:3], 1))
         for view in operands_of(after)
     ]
-    across = is_channels_last(src) and shape[-1] > 1
+    # By rows, a group that is not dense float32 would be copied whole.
+    is_plain = all(view.dtype == F32 and view.is_dense for view in (x, result))
+    is_large = math.prod(shape[2:]) > 2 * machine.STAGED_BAND
+    across = (is_channels_last(src) or (is_large and not is_plain)) and shape[-1] > 1
     grid, lanes = shape[: 1 if across else 2], b.lanes_for(Cost(dst.size * machine.GROUP_NORM))
     chunk = chunk_for(grid, machine.IMAGE_TILE * math.prod(grid) // dst.size, lanes)
     if not is_even(grid, chunk, lanes):
@@ -83,7 +86,7 @@ def _by_rows(b: Builder, dst: View, src: View, after: Chain, eps: float) -> None
 def _across_channels(
     b: Builder, dst: View, src: View, after: Chain, eps: float, sizes: Shape
 ) -> None:
-    """As `_by_rows`, where the channels are innermost, and the pixels make an image of `sizes`.
+    """As `_by_rows`, by way of each channel's mean. The pixels make an image of `sizes`.
 
     Less one of its own values, a group sums accurately however large its mean is.
     """
@@ -113,7 +116,7 @@ def _across_channels(
 
 
 def _group_means(b: Builder, src: View, before: Chain, sizes: Shape) -> View:
-    """The mean of each group of before(src), which is channels-last, by way of its channels."""
+    """The mean of each group of before(src), by way of its channels."""
     images, groups, width, pixels = src.shape
     channels, ones = (images, groups * width), (1,) * len(sizes)
     if not before and len(sizes) <= 3 and max(sizes) <= LONGEST_SUM:

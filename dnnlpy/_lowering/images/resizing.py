@@ -7,6 +7,8 @@ and oneDNN builds no table with an entry for each pixel.
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
+from operator import mul
 
 from ..._core import sampling
 from ..._core.dtypes import BYTES, F32, DType
@@ -20,6 +22,7 @@ from ..._plan.sharing import chunk_for
 from ..._plan.views import View
 from ..copy.copying import copy, dense_copy
 from .layouts import LARGEST_IMAGE, along, as_stack, by_formula, for_stacks, try_stack_kernel
+from .resizing_bands import resize_in_bands
 
 Dtypes = tuple[DType, ...]
 _DIRECT = (F32, *BYTES)  # the dtypes that the kernel reads and writes on every CPU
@@ -52,6 +55,11 @@ def _tile(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int) -> None
     # The last axis is the slow one, so it has its turn when the others are shortest.
     changed = [axis for axis in range(-rank - 1, -1) if src.shape[axis] != dst.shape[axis]]
     changed.sort(key=lambda axis: 1 if axis == -2 else 2 * (dst.shape[axis] > src.shape[axis]))
+    sizes = accumulate((dst.shape[a] / src.shape[a] for a in changed[:-1]), mul)
+    if max(sizes, default=0) * src.size > machine.RESIZED_WHOLE:
+        rest, lanes = partial(_tile, mode=mode, rank=rank - 1), b.lanes_for(resizing_cost(dst, src))
+        resize_in_bands(b, dst, src, mode, src.ndim - rank - 1, rest, lanes)
+        return
     for axis in changed:
         shape = (*src.shape[:axis], dst.shape[axis], *src.shape[axis + 1 :])
         dtype = src.dtype if mode == "nearest" and src.dtype in _DIRECT else F32
