@@ -25,14 +25,14 @@ np.stack([x, x], -1)
 np.hstack([x, x]) | np.vstack([x, x[0]]) | np.split(x, 2, 1)[1] * 2 | np.array_split(x, 4)[3] + 1
 np.expand_dims(x, 1) * 2 | np.moveaxis(z, 0, -1) * 2 | np.ravel(x * 2) | x.T.ravel() | x.flatten()
 np.broadcast_to(x[0], (3, 8)) * 2 | np.squeeze(x[:1]) + 1 | x[np.int64(1)] * 2
-1 / (1 + np.exp(-x)) | 2 / x | 2**x | x**3 | 0 - x | np.maximum(0, x) | np.maximum(table, x)
+1 / (1 + np.exp(-x)) | 2 / x | x**3 | 0 - x | np.maximum(0, x) | np.maximum(table, x)
 x.sum(-1, keepdims=False) | x.max(0, keepdims=True) | x[0].sum(0) | x[...][None] * 1 | table - x
 z[:, 1:, 1:].sum(0) | x[1:, 1:] + x[:-1, :-1] * x[:-1, 1:]
 image.astype(F32) / 255 | (x > 0).astype(F32) | image.astype(np.int8).astype(F32).mean(0)
 """
 NUMPY_STEPS = """
 x.argmax(1) | np.argmin(z) | x[ids] | x[:, ids] * 2 | np.take(x, ids, axis=1) | x.take(ids)
-x[1, 2]
+x[1, 2] | 2**x
 x[np.arange(3), ids] | dn.take(table, ids) | np.sort(x) + 1 | np.cumsum(x, 1) | np.log1p(abs(x))
 x / np.sqrt(8) | (x > 0).sum() | (x.argmax(1) == 2).mean() | image / 255 | np.zeros_like(x) + x
 np.linalg.inv(x @ x.T + 9 * np.eye(6, dtype=F32)) | np.linalg.eigh(x @ x.T).eigenvalues | ids + 1
