@@ -261,14 +261,13 @@ int shim_run(shim_program *program, int first_step, uintptr_t *bases) {
     return status;
 }
 
-int shim_run_arrays(shim_program *program, uintptr_t arena, int count, uintptr_t *arrays) {
+int shim_run_arrays(shim_program *program, int count, uintptr_t *bases) {
     char stack[SHIM_STACK_BYTES] __attribute__((aligned(64)));
-    uintptr_t bases[count + 1];
-    bases[0] = arena ? arena : (uintptr_t)stack;
-    for (int i = 0; i < count; i++) bases[i + 1] = shim_data(arrays[i]);
+    if (!bases[0]) bases[0] = (uintptr_t)stack;
+    for (int i = 1; i <= count; i++) bases[i] = shim_data(bases[i]);
     return shim_run(program, 0, bases);
 }
 
 int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c) {
-    return shim_run_arrays(program, 0, 3, (uintptr_t[]){a, b, c});
+    return shim_run_arrays(program, 3, (uintptr_t[]){0, a, b, c});
 }

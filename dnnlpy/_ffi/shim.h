@@ -51,7 +51,7 @@ enum { SHIM_STOPPED = 1 << 30, SHIM_STACK_BYTES = 8192 };
 /* These return 0, a dnnl_status_t, or SHIM_STOPPED plus the number of the step that stopped.
    An `array` is the id() of an ndarray. */
 int shim_run(shim_program *program, int first_step, uintptr_t *bases);
-int shim_run_arrays(shim_program *program, uintptr_t arena, int count, uintptr_t *arrays);
+int shim_run_arrays(shim_program *program, int count, uintptr_t *arena_and_arrays); /* overwritten */
 int shim_run_three(shim_program *program, uintptr_t a, uintptr_t b, uintptr_t c);
 uintptr_t shim_data(uintptr_t array);
 void shim_release(shim_kernel *kernel);

@@ -38,13 +38,10 @@ def _install_operator(name: str, ufunc: np.ufunc | None = None) -> None:
                     return self
         return self.trace.write(title, in_place, (self, other), {}, [self])
 
-    methods: dict[str, Any] = {"": direct, "r": reflected}
-    if ufunc:
-        methods[""] = (shortcuts.unary if ufunc.nin == 1 else shortcuts.binary)(ufunc, direct)
-        methods["r"] = shortcuts.reflected(ufunc, reflected)
-    for prefix, method in methods.items():
-        if hasattr(ndarray, f"__{prefix}{name}__"):
-            setattr(Lazy, f"__{prefix}{name}__", method)
+    shortcut = shortcuts.unary if ufunc and ufunc.nin == 1 else shortcuts.binary
+    setattr(Lazy, f"__{name}__", shortcut(ufunc, direct) if ufunc else direct)
+    if hasattr(ndarray, f"__r{name}__"):
+        setattr(Lazy, f"__r{name}__", shortcuts.reflected(ufunc, reflected) if ufunc else reflected)
     if in_place:
         setattr(Lazy, f"__i{name}__", update)
 

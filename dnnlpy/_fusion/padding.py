@@ -26,12 +26,13 @@ class Padded(NamedTuple):
     graph: Graph
     length: int
     size: int
+    used_inputs: int
     long_inputs: list[int]
     mask: Array  # its last input: 0 for a real row, and -inf for padding
     calls: int  # after this many, the extra rows have cost as much as a plan would
 
     def inputs(self, given: Sequence[Array]) -> list[Array]:
-        inputs = [*given, self.mask]
+        inputs = [*given[: self.used_inputs], self.mask]
         for index in self.long_inputs if self.size > self.length else ():
             rows = given[index].reshape(self.length, -1)
             inputs[index] = longer = np.empty((self.size, rows.shape[1]), rows.dtype)
@@ -46,7 +47,9 @@ def padded(graph: Graph, inputs: Sequence[Array]) -> Padded | None:
     if not (size := machine.padded_rows(length)):
         return None
     strides: dict[Root, int] = {}  # between the rows of each root that grows
-    nodes, mask = [], ~len(inputs)
+    # Calls of one graph may differ in the inputs that it does not use.
+    used = -min(source for node in graph.nodes for source in (0, *node[1:]))
+    nodes, mask = [], ~used
     for root, (call, *sources) in enumerate(graph.nodes):
         known = [*map(strides.get, sources)]
         found = _longer(call, length, size, *known)
@@ -71,7 +74,7 @@ def padded(graph: Graph, inputs: Sequence[Array]) -> Padded | None:
     uses = Counter(node[0] for node in nodes)
     nanoseconds = sum(cost_of(call).nanoseconds * count for call, count in uses.items())
     calls = machine.padded_calls(len(uses), nanoseconds * (size - length) / size)
-    return Padded(Graph(tuple(nodes), graph.outputs), length, size, long_inputs, bias, calls)
+    return Padded(Graph(tuple(nodes), graph.outputs), length, size, used, long_inputs, bias, calls)
 
 
 @memoized

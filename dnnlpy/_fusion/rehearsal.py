@@ -87,6 +87,11 @@ class Rehearsal(Trace):
     def guard(self, array: Array, root: Root) -> None:
         self._snapshots[~root] = Snapshot(array)
 
+    def take_back(self, count: int) -> None:
+        for index in range(count, len(self.inputs)):
+            self._snapshots.pop(index, None)
+        super().take_back(count)
+
     def add_node(self, node: Node) -> Any:
         self.nodes.append(node)
         return self.new_value(node[0].output, len(self.nodes) - 1)

@@ -12,7 +12,7 @@ from .._ops.operation import Operation
 from .._plan import machine
 from .._plan.buffers import allocator
 from .._plan.builder import Builder
-from .._plan.cache import ENTRIES, cached, memoized, remember
+from .._plan.cache import cached, memoized
 from .._plan.loops import tiled
 from .._plan.reports import LISTENERS, report
 from .._plan.routines import Routine
@@ -64,11 +64,7 @@ def _keeps_changing(graph: Graph) -> bool:
 
 def evaluate(graph: tuple[Any, Any], inputs: Sequence[Array]) -> list[Array]:
     """The arrays of a graph's outputs. The graph may be a plain tuple, which is quicker to make."""
-    if (routine := ENTRIES.get(graph)) is None:
-        remember(graph, routine := GraphRoutine(Graph(*graph), inputs))
-    else:
-        routine.hits += 1
-    return routine.evaluate(inputs)
+    return cached(graph, lambda: GraphRoutine(Graph(*graph), inputs)).evaluate(inputs)
 
 
 def step_routine(call: Signature) -> Routine:

@@ -22,13 +22,18 @@ from .graph import Constant, Layout, Signature, signature
 from .spellings import UFUNCS
 from .trace import Function
 
-_constant = lru_cache(256, typed=True)(Constant)
 _OPERATIONS: dict[Any, Operation] = {
     **{getattr(np, name): OPERATIONS[name] for name in (*UFUNCS, "divide")},
     np.matmul: PLAIN_PRODUCT,
 }
 _RECIPROCAL = OPERATIONS["reciprocal"]  # which, unlike 1 / x, can be a post-op
 _POWERS = {exponent: op for exponent, op in POWERS.items() if len(op.operands) == 1}
+
+
+@lru_cache(256, typed=True)
+def _constant(number: float) -> Constant | None:
+    """None for one out of range, and for 0.0, which a cache would take for -0.0."""
+    return Constant(number) if abs(number) < 1e38 and (number or type(number) is int) else None
 
 
 @memoized
@@ -47,7 +52,7 @@ def unary(ufunc: Any, general: Function) -> Function:
     op = _OPERATIONS[ufunc]
 
     def method(x: Any) -> Any:
-        result = x.trace.record(_usual, op, x)
+        result = x.trace.record(_usual, op, x) if x.state.dtype is F32 else None
         return general(x) if result is None else result
 
     return method
@@ -59,17 +64,17 @@ def binary(ufunc: Any, general: Function) -> Function:
 
     def method(x: Any, other: Any) -> Any:
         kind, result = type(other), None
-        if kind is type(x) or (kind is ndarray and other.dtype is F32):
+        if kind is Packed and is_product:
+            return x.record(other._product, (x, other._array), None)
+        if x.state.dtype is not F32:
+            pass
+        elif kind is type(x) or (kind is ndarray and other.dtype is F32):
             result = x.trace.record(_usual, op, x, other)
         elif kind is float or kind is int:
-            if not is_power:
-                # 0.0 and -0.0 are one key to a cache, and divide differently.
-                number = _constant(other) if other or kind is int else Constant(other)
-                result = x.trace.record(_usual, op, x, number)
-            elif other in _POWERS:
+            if is_power and other in _POWERS:
                 result = x.trace.record(_usual, _POWERS[other], x)
-        elif kind is Packed and is_product:
-            return x.record(other._product, (x, other._array), None)
+            elif not is_power and (number := _constant(other)):
+                result = x.trace.record(_usual, op, x, number)
         return general(x, other) if result is None else result
 
     return method
@@ -81,13 +86,15 @@ def reflected(ufunc: Any, general: Function) -> Function:
 
     def method(x: Any, other: Any) -> Any:
         kind, result = type(other), None
-        if kind is ndarray and other.dtype is F32:
+        if x.state.dtype is not F32:
+            pass
+        elif kind is ndarray and other.dtype is F32:
             result = x.trace.record(_usual, op, other, x)
-        elif (kind is float or kind is int) and other:
+        elif kind is float or kind is int:
             if is_quotient and other == 1:
                 result = x.trace.record(_usual, _RECIPROCAL, x)
-            else:
-                result = x.trace.record(_usual, op, _constant(other), x)
+            elif number := _constant(other):
+                result = x.trace.record(_usual, op, number, x)
         return general(x, other) if result is None else result
 
     return method
@@ -98,7 +105,8 @@ def reduction(name: str, general: Function) -> Function:
 
     def method(x: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         keepdims = options.get("keepdims", False)
-        if type(axis) is int and not args and len(options) == (keepdims is True):
+        is_plain = not args and len(options) == (keepdims is True)
+        if is_plain and type(axis) is int and x.state.dtype is F32:
             result = x.trace.record(_usual, reduction_operation(name, axis, keepdims, 0), x)
             if result is not None:
                 return result

@@ -150,6 +150,7 @@ class Trace:
             return None
         kind = self.value_type
         self.lock.acquire()  # in half the time of a `with`
+        count, call = len(self.inputs), None
         try:
             if type(a) is kind and type(left := a.state) is Layout and a.trace is self:
                 first = a.root
@@ -168,7 +169,6 @@ class Trace:
                 else:
                     node = (call := describe(op, left, right)), first, second
             if call is None:
-                self.exposed.clear()
                 return None
             # A call of `new_value` here would make recording a fifth slower.
             value = kind()
@@ -184,14 +184,25 @@ class Trace:
                 self._settle(call)
             return value
         finally:
+            if call is None:
+                self.take_back(count)
             self.lock.release()
+
+    def take_back(self, count: int) -> None:
+        """Keep only so many inputs, as the step that the others were for has not been recorded."""
+        del self.inputs[count:]
+        self.exposed.clear()
+        while self.known and ~next(reversed(self.known.values())) >= count:
+            self.known.popitem()
 
     def operand(self, x: Any) -> tuple[Root, Layout]:
         """Where an operand is in the graph. If it is not waiting there, it becomes an input."""
         inputs = self.inputs
         if type(x) is Constant:
-            inputs.append(x.array)
-            return -len(inputs), x.place
+            if (root := self.known.get(id(x.array))) is None:
+                root = self.known[id(x.array)] = ~len(inputs)
+                inputs.append(x.array)
+            return root, x.place
         is_safe = False
         if type(x) is not ndarray:
             if x.trace is not self:

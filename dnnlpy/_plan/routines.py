@@ -54,11 +54,11 @@ class Routine(Entry):
                 return
             report(plan)
         if plan.stack_program:
-            if status := run_arrays(plan.stack_program, 0, len(arrays), [*map(id, arrays)]):
+            if status := run_arrays(plan.stack_program, len(arrays), [0, *map(id, arrays)]):
                 self.resume(status, arrays)
             return
         arena = take_arena(plan.arena_bytes)
-        if status := run_arrays(plan.program.struct, arena[0], len(arrays), [*map(id, arrays)]):
+        if status := run_arrays(plan.program.struct, len(arrays), [arena[0], *map(id, arrays)]):
             plan.resume(status, [arena[0], *map(address_of, arrays)])
         return_arena(arena)
 

@@ -68,3 +68,19 @@ def test_rows_that_cost_more_than_a_plan_are_not_padded(randn):
     for rows in (1, 2, 3):
         frozen(randn(rows, 8))
     assert "runs the plan for" not in dn.explain(frozen, np.ones((4, 4 << 20), np.float32))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.filterwarnings("ignore::dnnlpy.FallbackWarning")
+def test_a_step_left_to_numpy_does_not_shift_the_mask(randn, order):
+    def body(x, step):
+        y = dn.attention(x, x, x)
+        if step is not None:
+            step + 1, dn.add(step, 1), x + step[:8]
+        return y
+
+    fused = dn.fuse(body)
+    for rows in range(17, 24):
+        x = randn(rows, 8) / 4
+        for step in (None, np.arange(64))[::order]:
+            dn.testing.assert_close(fused(x, step), dn.reference.attention(x, x, x), atol=1e-6)

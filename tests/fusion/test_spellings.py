@@ -196,3 +196,20 @@ def test_the_two_zeros_stay_apart(decorate):
 
 def test_an_empty_index_gives_a_scalar():
     assert type(dn.fuse(lambda x: x[()])(np.array(1, F32))) is F32
+
+
+@pytest.mark.parametrize("dtype", [F32, np.float64])
+def test_steps_left_to_numpy_keep_no_operand(dtype):
+    def body(x, other):
+        for _ in range(300):
+            (x * 0.5 + other).sum(0)
+
+    tracemalloc.start()
+    dn.fuse(body)(np.ones(20_000, dtype), np.ones(20_000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 << 20
+
+
+def test_an_integer_beyond_any_float_is_left_to_numpy():
+    assert dn.fuse(lambda x: x < 10**400)(np.arange(3)).all()
