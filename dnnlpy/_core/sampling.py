@@ -1,6 +1,7 @@
 """Pooling, resizing and the normalizations of images, as NumPy formulas."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -46,7 +47,7 @@ def divisors(g: Geometry, axis: int, size: int, places: int, with_padding: bool)
 def pool(x: Array, algorithm: PoolingAlgorithm, g: Geometry, places: Shape) -> Array:
     """Pool the last axes of x into these sizes. A maximum keeps the dtype; a mean is float64."""
     is_max, total = algorithm == "max", np.ones(())
-    x = x if is_max else formulas.as_floats(x)
+    wide = formulas.as_floats(np.empty(0, x.dtype)).dtype
     for own, count in enumerate(places):
         axis, extent = own - len(places), g.extents[own]
         size, reach = x.shape[axis], (count - 1) * g.strides[own] + extent
@@ -57,7 +58,7 @@ def pool(x: Array, algorithm: PoolingAlgorithm, g: Geometry, places: Shape) -> A
         windows = np.moveaxis(sliding_window_view(x, extent, axis), axis - 1, 0)
         windows = windows[: reach - extent + 1 : g.strides[own], ..., :: g.dilations[own]]
         with np.errstate(all="ignore"):
-            x = np.moveaxis(windows.max(-1) if is_max else windows.sum(-1), 0, axis)
+            x = np.moveaxis(windows.max(-1) if is_max else windows.sum(-1, wide), 0, axis)
         counts = divisors(g, own, size, count, algorithm == "avg_include_padding")
         total = np.multiply.outer(total, counts)
     return x if is_max else x / total
@@ -68,46 +69,66 @@ def _lowest(dtype: DType) -> Array:
     return np.array(dtype.kind != "b" and (integer_range(dtype)[0] if is_whole else -np.inf), dtype)
 
 
-def nearest(size: int, count: int) -> Array:
-    """For each of `count` new pixels, the old one that holds its centre: the later one of two."""
-    return (2 * np.arange(count) + 1) * size // (2 * count)
+def nearest(size: int, count: int, new: Array) -> Array:
+    """For these of `count` new pixels, the old one that holds its centre: the later one of two."""
+    return (2 * new + 1) * size // (2 * count)
 
 
-def centres(size: int, count: int, dtype: Any = np.float64) -> Array:
-    """Where each new pixel lies among the old ones, computed in this dtype."""
-    return (np.arange(count, dtype=dtype) + 0.5) * size / count - 0.5
+def centres(size: int, count: int, new: Array, dtype: Any = np.float64) -> Array:
+    """Where these new pixels lie among the old ones, computed in this dtype."""
+    return ((new.astype(dtype) + 0.5) * size / count - 0.5).astype(np.float64)
+
+
+def in_pieces(count: int, length: int = 1 << 16) -> Iterator[Array]:
+    """The indices below `count`, so few at a time that what is computed from them stays small."""
+    return (np.arange(start, min(start + length, count)) for start in range(0, count, length))
 
 
 def float32_places_well(mode: ResizeMode, size: int, count: int) -> bool:
     """Whether positions in float32, which oneDNN uses, are good enough for this axis."""
-    rounded = centres(size, count, F32).astype(np.float64)
-    if mode == "nearest":
-        return np.array_equal(np.floor(rounded + 0.5), nearest(size, count))
-    return bool(np.abs(rounded - centres(size, count)).max() <= _LARGEST_SHIFT)
+
+    def places_well(new: Array) -> bool:
+        rounded = centres(size, count, new, F32)
+        if mode == "nearest":
+            return np.array_equal(np.floor(rounded + 0.5), nearest(size, count, new))
+        return bool(np.abs(rounded - centres(size, count, new)).max() <= _LARGEST_SHIFT)
+
+    return all(map(places_well, in_pieces(count)))
 
 
-def linear_taps(size: int, count: int, in_float32: bool) -> tuple[Array, Array]:
-    """For each new pixel, the old one at or before it, and the weight of the next."""
-    rounds = in_float32 and float32_places_well("linear", size, count)
-    at = centres(size, count, F32 if rounds else np.float64).astype(np.float64)
+def linear_taps(size: int, count: int, new: Array, rounds: bool) -> tuple[Array, Array]:
+    """For these new pixels, the old one at or before each, and the weight of the next.
+
+    If it `rounds`, positions are computed in float32.
+    """
+    at = centres(size, count, new, F32 if rounds else np.float64)
     weights, whole = np.modf(at.clip(0, size - 1))
     return whole.astype(np.int64), weights
 
 
-def resize(x: Array, mode: ResizeMode, sizes: Shape, in_float32: bool) -> Array:
+def resize(x: Array, mode: ResizeMode, sizes: Shape, in_float32: bool = False) -> Array:
     """Resize the last axes of x. With `in_float32`, linear positions are rounded as a kernel's."""
-    x = x if mode == "nearest" else formulas.as_floats(x)
     for axis, count in enumerate(sizes, -len(sizes)):
-        size = x.shape[axis]
-        if mode == "nearest" or size == count:
-            x = x.take(nearest(size, count), axis)
-            continue
-        first, weights = linear_taps(size, count, in_float32)
-        left, right = (x.take(first + i, axis, mode="clip") for i in (0, 1))
-        weights = weights.reshape(-1, *[1] * (-1 - axis))
-        with np.errstate(all="ignore"):  # a pixel with no weight adds nothing, even an infinite one
-            x = np.where(weights == 0, left, left * (1 - weights) + right * weights)
+        rounds = in_float32 and float32_places_well(mode, x.shape[axis], count)
+        x = resized_at(x, mode, axis, count, np.arange(count), rounds)
     return x
+
+
+def resized_at(
+    x: Array, mode: ResizeMode, axis: int, count: int, new: Array, rounds: bool = False
+) -> Array:
+    """These of the `count` new pixels along one axis, which counts from the end."""
+    size = x.shape[axis]
+    before: tuple[Any, ...] = (slice(None),) * (x.ndim + axis)  # `take` would copy a strided x
+    if mode == "nearest":
+        return x[(*before, nearest(size, count, new))]
+    first, weights = linear_taps(size, count, new, rounds and size != count)
+    left, right = (
+        formulas.as_floats(x[(*before, at)]) for at in (first, np.minimum(first + 1, size - 1))
+    )
+    weights = weights.reshape(-1, *[1] * (-1 - axis))
+    with np.errstate(all="ignore"):  # a pixel with no weight adds nothing, even an infinite one
+        return np.where(weights == 0, left, left * (1 - weights) + right * weights)
 
 
 def _by_channel(values: Array, ndim: int) -> Array:

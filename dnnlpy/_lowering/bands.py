@@ -30,9 +30,40 @@ def in_bands(
 ) -> None:
     """Run `body` on parts of about `elements`: some images, or some rows of one.
 
-    The views are (N, C, ...), and the `outputs` have one shape. Bands start at multiples of a unit,
-    which is one row on one side and a stride of them on the other.
+    The views are (N, C, ...), and the `outputs` have one shape. The rows are those of the first
+    spatial axis, unless it is so short beside the window that another gives smaller bands.
     """
+    image = max(outputs[0].size, src.size) / src.shape[0]
+    fewest = [max(machine.BAND_OVER_WINDOW * extent, 1) for extent in g.extents]
+    shares = [rows / max(size, rows) for rows, size in zip(fewest, src.shape[2:])]
+    axis = min(range(len(shares)), key=lambda a: max(shares[a] * image, 4 * elements))
+    order = [*range(len(shares))]
+    order[0], order[axis] = axis, 0
+
+    def swapped(g: Geometry, views: Sequence[View]) -> tuple[Geometry, list[View]]:
+        own = Geometry(*(tuple(sizes[a] for a in order) for sizes in g))
+        return own, [view.transpose([0, 1, *(a + 2 for a in order)]) for view in views]
+
+    def swapped_back(b: Builder, g: Geometry, *views: View) -> None:
+        own, parts = swapped(g, views[: 1 + len(outputs)])
+        body(b, own, *parts, *views[len(parts) :])
+
+    g, (src, *outputs) = swapped(g, [src, *outputs])
+    _along_rows(b, g, src, outputs, swapped_back, elements, lanes, whole, transposed)
+
+
+def _along_rows(
+    b: Builder,
+    g: Geometry,
+    src: View,
+    outputs: Sequence[View],
+    body: Band,
+    elements: int,
+    lanes: int,
+    whole: Sequence[View],
+    transposed: bool,
+) -> None:
+    """Bands start at multiples of a unit: a row on one side, and a stride on the other."""
     (count, _, places, *_), size = outputs[0].shape, src.shape[2]
     made, read = (g.strides[0], 1) if transposed else (1, g.strides[0])
     units, image = ceil_div(places, made), max(outputs[0].size, src.size) // count

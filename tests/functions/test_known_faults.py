@@ -247,3 +247,11 @@ def test_int32_rounds_to_bfloat16_as_numpy_does():
     dn.testing.assert_close(
         dn.astype(beside_a_tie, dn.bfloat16), beside_a_tie.astype(dn.bfloat16), rtol=0
     )
+
+
+@pytest.mark.parametrize("k", [257, 385, 514, 770])
+def test_an_int8_pack_is_exact_into_a_batch_with_gaps(randn, k):
+    x, w = randn(3, 130, k), randn(k, 96)
+    out = np.zeros((3, 132, 98), np.float32)[:, 1:-1, 1:-1]
+    dn.matmul(x, dn.pack(w, np.int8), out=out)
+    dn.testing.assert_close(out, dn.reference.matmul(x, dn.reference.pack(w, np.int8)), atol=1e-3)

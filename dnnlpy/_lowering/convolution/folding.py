@@ -5,6 +5,7 @@ of positions along the last axis becomes one position with that many times the c
 hold the real ones at each shift, and zeros elsewhere. That also shortens a long window.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -52,7 +53,8 @@ def fold(b: Builder, c: Conv, lower: Lower) -> None:
     if c.src.before:
         c = c._replace(src=Factor(as_image(b, c.src, F32)))
     lanes = b.lanes_for(Cost(c.dst.size * machine.FOLDING))
-    c.in_bands(b, partial(_band, lower, shape, *sizes), machine.FOLDED_BAND, lanes)
+    elements = max(machine.FOLDED_BAND, machine.BAND_OVER_FILTERS * math.prod(c.filters.shape))
+    c.in_bands(b, partial(_band, lower, shape, *sizes), elements, lanes)
 
 
 def _band(lower: Lower, real: Shape, block: int, step: int, span: int, b: Builder, c: Conv) -> None:

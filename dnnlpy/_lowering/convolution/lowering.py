@@ -126,10 +126,13 @@ def _lower(b: Builder, c: Conv) -> None:
 
 
 def _forward(b: Builder, c: Conv) -> None:
+    pays = folding_pays(c)
+    if not pays and _by_kernel(b, c):
+        return
     # Where there is no kernel, folding shortens the window, and there may be one for that.
-    if folding_pays(c) or (not (is_done := _by_kernel(b, c)) and shortens(c)):
+    if pays or shortens(c):
         fold(b, c, _unfolded)
-    elif not is_done:
+    else:
         _by_numpy(b, c)
 
 

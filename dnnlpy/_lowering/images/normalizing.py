@@ -7,7 +7,7 @@ from functools import partial
 from ..._core import sampling
 from ..._core.algorithms import FINITE_OR_NAN, Link
 from ..._core.arrays import Array, Shape
-from ..._core.dtypes import F32
+from ..._core.dtypes import F32, FLOATS
 from ..._core.geometry import Geometry, channels_last
 from ..._plan import machine
 from ..._plan.builder import Builder
@@ -43,7 +43,8 @@ def group_norm(
     images, channels = dst.shape[:2]
     shape = (images, groups, channels // groups, math.prod(dst.shape[2:]))
     if not (x := src.reshape(shape)):
-        copy(b, staged := b.temp(src.shape, F32, order_like(src)), src)
+        dtype = src.dtype if src.dtype in FLOATS else F32
+        copy(b, staged := b.temp(src.shape, dtype, order_like(src)), src)
         x = staged.regroup(shape)
     result = dst if dst.reshape(shape) else b.temp(dst.shape, F32, order_like(dst))
     after = _affine(scale, shift)

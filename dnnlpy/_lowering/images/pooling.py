@@ -19,6 +19,7 @@ from ..._core.sampling import PoolingAlgorithm
 from ..._ffi.floats import INVALID, OVERFLOW
 from ..._plan import machine
 from ..._plan.builder import Builder
+from ..._plan.loops import tiled
 from ..._plan.machine import Cost
 from ..._plan.views import View
 from ..bands import in_bands
@@ -76,15 +77,39 @@ def _tile(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geom
     regular = all(_is_regular(_of_axis(g, i), sizes[i], places[i]) for i in range(rank))
     algorithm, after = _averaging(b, algorithm, g, sizes, places, regular, src.dtype in BYTES)
     result = dst if dst.dtype == F32 and dst.is_dense else b.temp(dst.shape)
-    x, y = as_stack(dense_copy(b, src), rank), as_stack(result, rank)
-    if not (regular and _at_once(b, y, x, algorithm, g)):
-        for axis in range(rank):
+    is_large = src.size > 2 * machine.STAGED_BAND and not (src.dtype == F32 and src.is_dense)
+    done = int(is_large and rank > 1)  # bands leave so much only under a very large window
+    src = _first_axis_in_strips(b, src, algorithm, g, places[0]) if done else dense_copy(b, src)
+    x, y = as_stack(src, rank), as_stack(result, rank)
+    if done or not (regular and _at_once(b, y, x, algorithm, g)):
+        for axis in range(done, rank):
             is_last = axis == rank - 1
             part = y if is_last else b.temp((*y.shape[: axis + 2], *x.shape[axis + 2 :]))
             _one_axis(b, along(part, axis), along(x, axis), algorithm, _of_axis(g, axis), is_last)
             x = part
     if after or result is not dst:
         elementwise(b, dst, result, after)
+
+
+def _first_axis_in_strips(
+    b: Builder, src: View, algorithm: PoolingAlgorithm, g: Geometry, places: int
+) -> View:
+    """Pool the first spatial axis alone, and stage only a strip of the second at a time."""
+    rank = len(g.window)
+    first = src.ndim - rank - 1
+    pooled = b.temp((*src.shape[:first], places, *src.shape[first + 1 :]))
+
+    def strip(b: Builder, dst: View, src: View) -> None:
+        part = b.temp(dst.shape)
+        y, x = (along(as_stack(view, rank), 0) for view in (part, dense_copy(b, src)))
+        _one_axis(b, y, x, algorithm, _of_axis(g, 0), is_last=False)
+        copy(b, dst, part)
+
+    length = src.shape[first + 1]
+    axes = [[0 if axis == first + 1 else None for axis in range(src.ndim)]] * 2
+    width = max(machine.STAGED_BAND * length // src.size, 1)
+    tiled(b, (length,), (width,), [pooled, src], strip, 1, axes)
+    return pooled
 
 
 def _obstacle(b: Builder, src: View, algorithm: PoolingAlgorithm, g: Geometry) -> str:

@@ -11,6 +11,7 @@ from itertools import accumulate
 from operator import mul
 
 from ..._core import sampling
+from ..._core.arrays import Array
 from ..._core.dtypes import BYTES, F32, DType
 from ..._core.sampling import ResizeMode
 from ..._ffi.floats import INVALID, OVERFLOW
@@ -20,6 +21,7 @@ from ..._plan.loops import tiled
 from ..._plan.machine import Cost
 from ..._plan.sharing import chunk_for
 from ..._plan.views import View
+from ..copy.casting import assign
 from ..copy.copying import copy, dense_copy
 from .layouts import LARGEST_IMAGE, along, as_stack, by_formula, for_stacks, try_stack_kernel
 from .resizing_bands import resize_in_bands
@@ -86,11 +88,15 @@ def _one_axis(
     b: Builder, dst: View, src: View, mode: ResizeMode, axis: int, stored: Dtypes
 ) -> None:
     """Resize this axis alone. What must be staged goes in tiles of the other axes."""
+    if not sampling.float32_places_well(mode, src.shape[axis], dst.shape[axis]):
+        why = "oneDNN misplaces pixels on so long an axis"
+        b.numpy(partial(_in_pieces, mode, axis - src.ndim), [dst, src], "resize", why)
+        return
 
     def by_kernel(b: Builder, dst: View, src: View) -> None:
         dst, src = (along(view.expand_dims(0), axis) for view in (dst, src))
         if not _kernel(b, dst, src, mode):
-            _by_numpy(b, dst, src, mode, 1, "oneDNN misplaces pixels on so long an axis")
+            _by_numpy(b, dst, src, mode, 1, "oneDNN has only a reference kernel for this")
 
     def tile(b: Builder, dst: View, src: View) -> None:
         _staged(b, dst, src, stored, partial(by_kernel, b))
@@ -106,6 +112,13 @@ def _one_axis(
     )
     axes = [(*range(axis), None, *range(axis, len(grid)))] * 2
     tiled(b, grid, chunk, [dst, src], tile, 1, axes)
+
+
+def _in_pieces(mode: ResizeMode, axis: int, dst: Array, src: Array) -> None:
+    count = dst.shape[axis]
+    for new in sampling.in_pieces(count, max(machine.TILE * count // dst.size, 1)):
+        part = dst.swapaxes(0, axis)[new[0] : new[-1] + 1].swapaxes(0, axis)
+        assign(part, sampling.resized_at(src, mode, axis, count, new))
 
 
 def _by_numpy(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int, why: str) -> None:

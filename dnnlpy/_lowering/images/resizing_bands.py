@@ -83,9 +83,11 @@ def _take(axis: int, rows: Array, table: Array, indices: Array) -> None:
 
 def _taps(mode: ResizeMode, size: int, count: int) -> tuple[list[Array], list[Array]]:
     """For each new row, the one or two old rows that make it, and the weights of two."""
+    new = np.arange(count)
     if mode == "nearest" or size == count:
-        return [sampling.nearest(size, count)], []
-    first, share = sampling.linear_taps(size, count, in_float32=True)
+        return [sampling.nearest(size, count, new)], []
+    rounds = sampling.float32_places_well(mode, size, count)
+    first, share = sampling.linear_taps(size, count, new, rounds)
     # A row that counts alone is taken as two halves, as 0 times an infinity would be NaN.
     second, share = first + (share > 0), np.where(share > 0, share, 0.5)
     return [first, second], [(1 - share).astype(F32), share.astype(F32)]

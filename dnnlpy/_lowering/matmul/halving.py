@@ -18,7 +18,7 @@ def in_narrow_halves(b: Builder, p: Product, lower: Lower) -> bool:
     """
     x, weights = p.left.view, p.right.view
     in_bytes = x.dtype in BYTES and weights.dtype == S8 and not (p.left.before or p.right.before)
-    if not in_bytes or has_vnni() or p.cannot_saturate or p.widened or b.careful:
+    if not in_bytes or has_vnni() or p.safe_pairs != "none" or p.widened or b.careful:
         return False
     if p.batch:
         return fold(b, p, lower)
@@ -33,7 +33,7 @@ def in_narrow_halves(b: Builder, p: Product, lower: Lower) -> bool:
     else:
         elementwise(b, first, x, [(Link("linear", 1), None)])
         elementwise(b, second, x, [(Link("linear", -1), None)])
-    lower(b, p.with_parts(sums, Factor(halves), p.right)._replace(cannot_saturate=True))
+    lower(b, p.with_parts(sums, Factor(halves), p.right)._replace(safe_pairs="any"))
     join = ADD if x.dtype == U8 else SUB, sums.narrow(0, m, m)
     elementwise(b, p.dst, sums.narrow(0, 0, m), [join, *p.after])
     return True

@@ -52,13 +52,19 @@ def operand_dtypes(p: Product) -> tuple[DType, DType]:
     if (
         right == S8
         and left in BYTES
-        and (is_fast(S8) or (p.cannot_saturate and not p.left.before and not p.right.before))
+        and (is_fast(S8) or _cannot_saturate(p))
         and p.left.is_shifted_evenly
         and p.right.is_shifted_evenly
     ):
         return left, right
     narrow = right in (BF16, F16) and left == right and is_fast(right)
     return (right, right) if narrow and not p.left.before and not p.right.before else (F32, F32)
+
+
+def _cannot_saturate(p: Product) -> bool:
+    """Plain weights may go to gemm, which can cut K at an odd index, and so pair other terms."""
+    is_safe = p.safe_pairs == "any" or (p.safe_pairs == "even" and bool(p.right.view.blocked))
+    return is_safe and not p.left.before and not p.right.before
 
 
 def multiply(b: Builder, p: Product) -> bool:
@@ -181,7 +187,7 @@ def _is_gemm_right(p: Product) -> bool:
     views = p.left.view, p.right.view, p.dst
     is_large_and_dense = not p.batch and min(p.sizes) >= 512 and all(v.is_dense for v in views)
     dtype = p.right.view.dtype
-    is_exact = dtype == S8 and p.cannot_saturate and p.dst.dtype in (S32, F32) and not has_vnni()
+    is_exact = dtype == S8 and p.safe_pairs == "any" and p.dst.dtype in (S32, F32)
     return not p.after and (dtype == F32 or is_exact or (dtype == BF16 and is_large_and_dense))
 
 

@@ -51,7 +51,7 @@ def packed_matmul(
     if p.dst.size == 0 or p.sizes[2] == 0:
         elementwise(b, p.dst, b.constant(0), p.after)
         return
-    p = p.broadcast()._replace(cannot_saturate=kind.is_pair_limited)
+    p = p.broadcast()._replace(safe_pairs="even" if kind.is_pair_limited else "none")
     _, n, k = p.sizes
     most = max(machine.CONVERTED_ROWS_TILE // max(n, k), machine.ENOUGH_ROWS)
     body, parts = partial(_block, kind, len(slabs)), [*slabs, *columns]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..._core.arrays import Shape
 from ..._core.dtypes import BYTES, F32, S32, DType
@@ -44,7 +44,8 @@ class Product(NamedTuple):
     right: Factor
     after: Chain = ()
     fpmath: str = "strict"
-    cannot_saturate: bool = False  # whether its 8-bit terms are small enough to need no VNNI
+    # Which neighbouring 8-bit terms need no VNNI to add up: "any", or those at an "even" index.
+    safe_pairs: Literal["none", "even", "any"] = "none"
     widened: bool = False  # asks for float32, because oneDNN has refused the operands as they are
 
     @property
