@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+_PLAIN = frozenset([int, float, str, type(None)])  # which are never of the kind, and hold nothing
+
 
 def replaced(
     value: Any, kind: type, change: Callable[[Any], Any], inside: tuple[int, ...] = ()
@@ -42,6 +44,8 @@ def mapped(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     """A copy of a nest of tuples, lists, dicts and slices, with change(x) for each x of a kind."""
     if isinstance(value, kind):
         return change(value)
+    if type(value) is tuple:
+        return tuple([x if type(x) in _PLAIN else mapped(x, kind, change) for x in value])
     if isinstance(value, tuple) or type(value) is list:
         return getattr(value, "_make", type(value))([mapped(x, kind, change) for x in value])
     if type(value) is dict:

@@ -21,6 +21,7 @@ from .shortcuts import FOR_FIRST, FOR_SECOND, reduction
 from .spellings import METHODS, REDUCTIONS, SPELLINGS
 from .trace import Recorded, unwrap
 
+_FLOATS, _CONVERTED = {*FLOATS}, {*FLOATS, *INTEGERS, BOOL}
 _ADVANCED = object()  # an item of an index that makes no view
 _KEEP_AXES = {slice, type(None), type(...)}
 _BOUND = (int, type(None), np.integer)
@@ -127,7 +128,7 @@ class Lazy(Recorded):
     def astype(self, dtype: Any, *args: Any, copy: bool = True, **options: Any) -> Any:
         if not (copy or args or options) and self.dtype == np.dtype(dtype):
             return self
-        converts = self.dtype in (*FLOATS, *INTEGERS, BOOL) and np.dtype(dtype) in FLOATS
+        converts = self.state.dtype in _CONVERTED and np.dtype(dtype) in _FLOATS
         if args or options or self.is_scalar or not converts:
             options |= {} if copy or not (args or options) else {"copy": False}
             return self.by_numpy("astype", ndarray.astype, self, dtype, *args, **options)

@@ -105,7 +105,7 @@ def reduction(name: str, general: Function) -> Function:
 
     def method(x: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         keepdims = options.get("keepdims", False)
-        is_plain = not args and len(options) == (keepdims is True)
+        is_plain = not args and len(options) == ("keepdims" in options) and type(keepdims) is bool
         if is_plain and type(axis) is int and x.state.dtype is F32:
             result = x.trace.record(_usual, reduction_operation(name, axis, keepdims, 0), x)
             if result is not None:

@@ -56,14 +56,16 @@ class Recorded(Deferred):
             return trace.write(
                 op.name, lambda out, *xs: apply(op, xs, out), (out, *operands), {}, [out]
             )
+        if len(operands) == 1:
+            result = trace.record(signature, op, self)
+        else:
+            if not {*map(type, operands)} <= {ndarray, type(self)}:
+                operands = [as_operand(x, f"{op.name}: an operand") for x in operands]
+            result = trace.record(signature, op, *operands)
+        if result is not None:
+            return result
         if not trace.is_open:
             return apply(op, unwrap(tuple(operands)))
-        for x in operands:
-            if type(x) is not ndarray and not isinstance(x, Recorded):
-                operands = [as_operand(x, f"{op.name}: an operand") for x in operands]
-                break
-        if (result := trace.record(signature, op, *operands)) is not None:
-            return result
         return trace.compute(op.name, lambda *xs: apply(op, xs), operands, {})
 
     def viewed_as(self, state: Any) -> Any:

@@ -127,7 +127,8 @@ def _folded(b: Builder, dst: View, src: View, algorithm: str, before: Chain) -> 
     columns = columns_of(src)
     group = round_up(ceil_div(machine.SHORT_ROW, columns), 16)
     is_gapless = src.strides[-1] == columns * src.dtype.itemsize
-    if not (1 < columns < (16 if before else 128) and is_gapless and length >= 8 * group):
+    most = 16 if before and src.size > TILE else 128
+    if not (1 < columns < most and is_gapless and length >= 8 * group):
         return False
     count, tail = divmod(length, group)
     parts = b.temp((*outer, group + tail), F32, src.order)
