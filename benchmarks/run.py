@@ -51,6 +51,8 @@ def main():
     options = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(options.threads)
     engines = {engine for suite in SUITES for engine in suite.engines}
+    for name in (*AVX2, "OPENBLAS_L2_SIZE"):  # no inherited setting may hold an engine back
+        os.environ.pop(name, None)
     if options.isa == "avx2":
         os.environ.update(AVX2)
         engines -= {*UNRESTRAINED * ("avx512f" in Path("/proc/cpuinfo").read_text())}

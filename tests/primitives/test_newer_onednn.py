@@ -111,3 +111,16 @@ def test_select(dtype, odd, shape):
     a[:, ::2] = odd
     select = Binary("select", MemoryDesc(a.shape, dtype), MemoryDesc(shape, dtype))
     assert_array_equal(select(a, b, condition), np.where(condition, a, b), strict=True)
+
+
+def test_an_int32_result_keeps_its_digits_with_scales_along_k():
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(200, 256, shape, np.uint8) for shape in ((3, 1030), (1030, 5)))
+    scales = np.float32(2.0) ** rng.integers(-3, 2, 1030).astype(np.float32)
+    descs = [dn.MemoryDesc(s, t) for s, t in ((a.shape, "u8"), (b.shape, "u8"), ((3, 5), "s32"))]
+    try:
+        product = dn.Matmul(*descs, attr=dn.Attr(scales={"weights": dn.PerAxis(0)}))
+    except dn.UnimplementedError:
+        pytest.skip("this oneDNN has no scales along K")
+    expected = np.rint(a.astype(float) @ (b * scales[:, None].astype(float)))
+    np.testing.assert_array_equal(np.asarray(product(a, b, weights_scale=scales)), expected)

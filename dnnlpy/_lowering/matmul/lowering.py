@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from ..._core import formulas
 from ..._core.algorithms import FINITE_OR_NAN, Link
-from ..._core.dtypes import BF16, BYTES, F32, S32
+from ..._core.arrays import Array
+from ..._core.dtypes import BF16, BYTES, F32, F64, S32
 from ..._core.errors import UnimplementedError
 from ..._plan.blocked import is_whole
 from ..._plan.builder import Builder
@@ -49,6 +51,8 @@ def matmul(b: Builder, p: Product) -> None:
         exact = b.temp(p.dst.shape, p.dst.dtype)
         matmul(b, p._replace(dst=exact, after=()))
         elementwise(b, p.dst, exact, p.after)
+    elif p.dst.dtype == S32 and not p.is_exact and p.has_bytes:
+        _in_float64(b, with_plain_weights(b, p))
     elif p.is_exact and k > _EXACT_LENGTH and (b.careful or not in_bytes):
         # An 8-bit kernel is first tried on the whole of K, and watched for rounding.
         split_k(b, p, _EXACT_LENGTH, _lower)
@@ -56,6 +60,23 @@ def matmul(b: Builder, p: Product) -> None:
         split_k(b, p, LONGEST_INT32_SUM, _lower)
     else:
         _lower(b, p)
+
+
+def _in_float64(b: Builder, p: Product) -> None:
+    """An int32 result of 8-bit values with scales that change along K, and so cannot wait."""
+    count = len(p.left.views())
+
+    def multiply(sums: Array, *arrays: Array) -> None:
+        left, right = (
+            formulas.chain([link for link, _ in factor.before], *map(formulas.as_floats, own))
+            for factor, own in ((p.left, arrays[:count]), (p.right, arrays[count:]))
+        )
+        sums[...] = left @ right
+
+    sums = b.temp(p.dst.shape, F64)
+    why = "oneDNN sums scaled values in float32, which holds only 24 bits"
+    b.numpy(multiply, [sums, *p.left.views(), *p.right.views()], "matmul", why)
+    elementwise(b, p.dst, sums, p.after)
 
 
 def _fusable_if_small(b: Builder, p: Product, view: View) -> View:
@@ -80,7 +101,7 @@ def _with_scales_last(p: Product) -> Product:
             scales.append((RESCALE, scale.unbroadcast().broadcast_to(p.dst.shape)))
             factor = Factor(factor.view, factor.before[:-1])
         factors.append(factor)
-    if scales and not all(factor.view.dtype in BYTES for factor in factors):
+    if scales and not p.has_bytes:
         scales.append((FINITE_OR_NAN, None))  # the sum itself may have overflowed
     return p._replace(left=factors[0], right=factors[1], after=[*scales, *p.after])
 

@@ -60,10 +60,13 @@ class Product(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """Whether it is a plain int32 sum of 8-bit values."""
-        whole = (
-            f.view.dtype in BYTES and MUL not in dict(f.before) for f in (self.left, self.right)
-        )
-        return all(whole) and self.dst.dtype == S32 and not self.after
+        is_scaled = any(MUL in dict(factor.before) for factor in (self.left, self.right))
+        return self.has_bytes and not is_scaled and self.dst.dtype == S32 and not self.after
+
+    @property
+    def has_bytes(self) -> bool:
+        """Whether both factors are stored in 8 bits."""
+        return self.left.view.dtype in BYTES and self.right.view.dtype in BYTES
 
     @property
     def partial_dtype(self) -> DType:
