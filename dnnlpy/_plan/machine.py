@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, ParamSpec
 
 from .._core.arrays import ceil_div, round_up
-from .._ffi.features import has_avx512
+from .._ffi.features import has_amx, has_avx512
 
 P = ParamSpec("P")
 _SC_LEVEL2_CACHE_SIZE = 191  # Python has no name for it
@@ -130,6 +130,11 @@ def groups_pay(m: int, n: int, k: int) -> bool:
     """Whether small products are fastest as a grouped convolution, if matmul has only gemm."""
     fits = 1 < n <= 24 and 1 < m <= 64 and k <= 32 and m * n * k <= 24**3
     return fits and _across_batch_nanoseconds(m, n, k) > 45
+
+
+def narrow_panels_pay(n: int) -> bool:
+    """Whether to pack columns by 48 and not by 64, so that threads can share them evenly."""
+    return has_avx512() and not has_amx() and n % 128 > 0 and n % 96 == 0
 
 
 def converted_part(rows: int) -> int:

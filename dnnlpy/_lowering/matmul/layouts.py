@@ -6,7 +6,7 @@ from ..._core.arrays import Shape
 from ..._core.dtypes import BYTES, F32, FLOATS, S8, U8, DType
 from ..._ffi.descs import Desc, with_tag
 from ..._ffi.kernels import Spec, fast_kernel
-from ..._plan.machine import NOMINAL_ROWS
+from ..._plan.machine import NOMINAL_ROWS, narrow_panels_pay
 from ..._plan.views import View
 from .kernel import LONGEST_AXIS, is_fast
 from .lowering import LONGEST_INT32_SUM
@@ -30,8 +30,7 @@ def pack_layout(k: int, n: int, dtype: DType) -> Desc | None:
     """The layout for a matrix that meets any number of rows: the matmul's, or a convolution's."""
     src = View.dense(0, (NOMINAL_ROWS, k), U8 if dtype == S8 else dtype)
     blocked = weights_layout(src, (k, n), dtype, View.dense(0, (NOMINAL_ROWS, n), F32))
-    if blocked and panel_width(blocked) == 64 and n % 128 and not n % 96:
-        # An even number of narrower panels lets threads share the columns evenly.
+    if blocked and panel_width(blocked) == 64 and narrow_panels_pay(n):
         return with_tag((k, n), dtype, f"BA{blocked.tag[2:].replace('64b', '48b')}")
     if blocked or dtype not in (F32, S8) or k > longest_sum(dtype):
         return blocked
