@@ -87,13 +87,14 @@ def convolution_cost(dst: View, src: View, filters: Shape, transposed: bool) -> 
 def within_memory(b: Builder, c: Conv, lower: Callable[..., None], *whole: View) -> None:
     """Run `lower`, in bands if it would otherwise stage more than one channels-last copy of src."""
     src, filter_size = c.src.view, math.prod(c.filters.shape)
-    elements = max(machine.STAGED_BAND, machine.BAND_OVER_FILTERS * filter_size)
+    band = machine.STAGED_BAND // (8 if b.careful else 1)  # NumPy makes several float64 copies
+    elements = max(band, machine.BAND_OVER_FILTERS * filter_size)
     is_small = max(c.dst.size, src.size) <= 2 * elements or not c.dst.size
     shifts_vary = any(any(view.strides[:1] + view.strides[2:]) for view in c.src.views()[1:])
     if not (is_small or shifts_vary or c.dst.blocked or src.blocked):
         trial = make_plan(lambda b: lower(b, c, *whole), b.threads, b.careful, recovers=False)
         one_copy = src.size * src.dtype.itemsize * (not is_channels_last(src))
-        if trial.arena_bytes > one_copy + 8 * elements:
+        if trial.arena_bytes > one_copy + 8 * elements or b.careful:
             c.in_bands(b, lower, elements, 1, *whole)
             return
     lower(b, c, *whole)
