@@ -72,7 +72,8 @@ def _along_rows(
     first = ceil_div(-low, read) + 1 if low < 0 else 0
     last = min((size - high) // read + 1, places // made)
     last -= last < units
-    height = max(elements * units // image, machine.BAND_OVER_WINDOW * (high - low) // read, 1)
+    windows = min(machine.BAND_OVER_WINDOW, 1) if b.careful else machine.BAND_OVER_WINDOW
+    height = max(elements * units // image, windows * (high - low) // read, 1)
     is_cut = image > 2 * elements and last - first > height
 
     def band(start: int, b: Builder, src_start: View, *views: View) -> None:
