@@ -73,6 +73,11 @@ def reads_past_rows() -> bool:
     return has_amx() and VERSION >= (3, 3)
 
 
+def stamps_each_call() -> bool:
+    """Whether oneDNN may compute a time stamp for profilers as it executes a primitive."""
+    return VERSION >= (3, 3)
+
+
 def kernel_bytes(impl: str) -> int:
     """The memory of a primitive with its descriptor and code: a little more than was measured."""
     if not impl.startswith("brg"):

@@ -9,10 +9,10 @@ from .._core.algorithms import Link
 from .._core.arrays import Shape
 from .._core.dtypes import F32, S32, DType
 from .._core.errors import InvalidArgumentsError, UnimplementedError
-from .descs import Desc, clone, data_type, dims
-from .features import kernel_bytes, require
+from .descs import Desc, clone, data_type, dims, with_tag
+from .features import kernel_bytes, require, stamps_each_call
 from .kinds import KINDS
-from .library import ENGINE, LOCK, check, constant, create, ffi, lib, text
+from .library import ENGINE, LOCK, check, constant, create, ffi, lib, setting_by_default, text
 from .threads import planning_for
 
 # Plans share kernels through `fast_kernel`. A second cache would hold what ours has let go of.
@@ -212,3 +212,17 @@ def _post_ops(spec: Spec) -> Any:
             status = lib.dnnl_post_ops_append_eltwise(chain, algorithm, link.alpha, link.beta)
         check(status, f"post-op {index} ({link})")
     return chain
+
+
+def _stop_stamping() -> None:
+    """Keep oneDNN from marking each call for VTune. It reads this setting for its first primitive.
+
+    Computing the time stamp raises the inexact flag, which would pass for a rounded integer sum.
+    """
+    nothing = with_tag((0,), F32, "a")
+    with setting_by_default("ONEDNN_ITT_TASK_LEVEL", "0", "DNNL_ITT_TASK_LEVEL"):
+        Kernel(Spec("reorder", (("src", nothing), ("dst", nothing)))).compile()
+
+
+if stamps_each_call():
+    _stop_stamping()

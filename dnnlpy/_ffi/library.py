@@ -3,7 +3,8 @@
 import importlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .._core.errors import Error, InvalidArgumentsError, OutOfMemoryError, UnimplementedError
@@ -13,12 +14,23 @@ from .._core.errors import Error, InvalidArgumentsError, OutOfMemoryError, Unimp
 _SPIN_COUNT = "1500"
 
 
-def _load() -> Any:
-    ours = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
+@contextmanager
+def setting_by_default(name: str, value: str, *rivals: str) -> Iterator[None]:
+    """Set a variable while a library reads it, unless the user has set it or one of its rivals."""
+    ours = not {name, *rivals} & os.environ.keys()
     if ours:
-        os.environ["GOMP_SPINCOUNT"] = _SPIN_COUNT
+        os.environ[name] = value
     try:
-        return importlib.import_module("._dnnl", __package__)
+        yield
+    finally:
+        if ours:
+            del os.environ[name]
+
+
+def _load() -> Any:
+    try:
+        with setting_by_default("GOMP_SPINCOUNT", _SPIN_COUNT, "OMP_WAIT_POLICY"):
+            return importlib.import_module("._dnnl", __package__)
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError) and error.name == f"{__package__}._dnnl":
             raise ImportError(
@@ -30,9 +42,6 @@ def _load() -> Any:
             "libgomp1). A build with DNNLROOT needs that prefix in place, and a conda prefix "
             "needs its own Python."
         ) from error
-    finally:
-        if ours:
-            del os.environ["GOMP_SPINCOUNT"]
 
 
 _extension = _load()

@@ -294,3 +294,12 @@ def test_a_blocked_operand_of_elementwise_work_stays_blocked(randn, channels):
     assert_close(result.numpy(), gain / (1 + np.exp(-x.astype(float))))
     assert np.count_nonzero(result.raw.view(F32)) == x.size
     assert " blocked" not in dn.explain(sigmoid, memory, post_args=[gain]).split("plan:")[1]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_long_integer_sums_that_fit_in_float32_run_once(dtype):
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(0, 9, (40, 600)).astype(dtype), rng.integers(-9, 9, (600, 32), np.int8)
+    image, filters = x.reshape(1, 600, 5, 8), w.T.reshape(32, 600, 1, 1)
+    assert "careful" not in dn.explain(dn.matmul, x, w)
+    assert "careful" not in dn.explain(dn.conv, image, filters)
