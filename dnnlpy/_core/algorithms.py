@@ -18,6 +18,7 @@ class Algorithm(NamedTuple):
     ieee: bool = False  # whether its kernel, as lowered, is right for NaN and infinity
     denormals: bool = True  # whether it is right for denormal input
     precise: bool = True  # whether its small results have a small relative error
+    tolerable: bool = False  # if not precise, whether its absolute error is within the tolerance
     mirror: str | None = None  # the algorithm that gives the same with its operands swapped
     compares: bool = False
     in_onednn: bool = True
@@ -29,13 +30,13 @@ _ROWS = (
     Algorithm("clip", beta=1.0),
     Algorithm("clip_v2", beta=1.0, aliases=("clip_v2_use_dst_for_bwd",)),
     Algorithm("elu", alpha=1.0, aliases=("elu_use_dst_for_bwd",)),
-    Algorithm("exp", precise=False, aliases=("exp_use_dst_for_bwd",)),
+    Algorithm("exp", precise=False, tolerable=True, aliases=("exp_use_dst_for_bwd",)),
     Algorithm("gelu_erf", aliases=("gelu",)),
     Algorithm("gelu_tanh"),
     Algorithm("hardsigmoid", alpha=1 / 6, beta=0.5),
     Algorithm("hardswish", alpha=1 / 6, beta=0.5),
     Algorithm("linear", alpha=1.0, ieee=True),
-    Algorithm("log", denormals=False, precise=False),
+    Algorithm("log", denormals=False, precise=False, tolerable=True),
     Algorithm("logistic", aliases=("sigmoid", "logistic_use_dst_for_bwd")),
     Algorithm("mish"),
     Algorithm("pow", alpha=1.0, beta=1.0, ieee=True),

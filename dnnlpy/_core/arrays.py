@@ -88,3 +88,8 @@ def ceil_div(count: int, unit: int) -> int:
 def round_up(count: int, multiple: int = 64) -> int:
     """The next multiple: by default, of a cache line."""
     return ceil_div(count, multiple) * multiple
+
+
+def along_axis(axis: int, indices: Array) -> tuple[Any, ...]:
+    """The index that picks these places along one axis. `take` would first copy a strided array."""
+    return (*[slice(None)] * axis, indices)

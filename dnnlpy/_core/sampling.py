@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from . import formulas
-from .arrays import Array, Shape, integer_range
+from .arrays import Array, Shape, along_axis, integer_range
 from .convolving import by_channel
 from .dtypes import BYTES, F32, DType, float_result, native
 from .errors import InvalidArgumentsError
@@ -118,14 +118,12 @@ def resized_at(
     x: Array, mode: ResizeMode, axis: int, count: int, new: Array, rounds: bool = False
 ) -> Array:
     """These of the `count` new pixels along one axis, which counts from the end."""
-    size = x.shape[axis]
-    before: tuple[Any, ...] = (slice(None),) * (x.ndim + axis)  # `take` would copy a strided x
+    size, own = x.shape[axis], x.ndim + axis
     if mode == "nearest":
-        return x[(*before, nearest(size, count, new))]
+        return x[along_axis(own, nearest(size, count, new))]
     first, weights = linear_taps(size, count, new, rounds and size != count)
-    left, right = (
-        formulas.as_floats(x[(*before, at)]) for at in (first, np.minimum(first + 1, size - 1))
-    )
+    second = np.minimum(first + 1, size - 1)
+    left, right = (formulas.as_floats(x[along_axis(own, at)]) for at in (first, second))
     weights = weights.reshape(-1, *[1] * (-1 - axis))
     with np.errstate(all="ignore"):  # a pixel with no weight adds nothing, even an infinite one
         return np.where(weights == 0, left, left * (1 - weights) + right * weights)

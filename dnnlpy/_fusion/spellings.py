@@ -45,7 +45,7 @@ def _kind(value: Any) -> Any:
 
 
 def _is_float32(value: Any) -> bool:
-    return (isinstance(value, Recorded) or type(value) in ARRAY_TYPES) and value.dtype == F32
+    return _is_array(value) and value.dtype == F32
 
 
 def _in_float32(*values: Any) -> bool:

@@ -19,7 +19,7 @@ _ARGUMENTS = ("src", "src0", "src1", "condition", "weights", "bias", "dst")
 
 def as_is(link: Link) -> Link:
     """The link on oneDNN's own kernel, where that is less precise but within the tolerance."""
-    return link._replace(raw=link.name in ("exp", "log"))
+    return link._replace(raw=link.row.tolerable)
 
 
 class Signature:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from .._core.arguments import as_axis, as_int
-from .._core.arrays import Array
+from .._core.arrays import Array, along_axis
 from .._core.dtypes import F32
 from .._core.errors import InvalidArgumentsError, InvalidTypeError
 from .._lowering.copy.indexing import copy_by_index
@@ -50,7 +50,7 @@ class Lookup(Operation):
         try:
             if self.pack:
                 return self.pack.load_columns(table, indices)
-            return table[(slice(None),) * (self.axis % table.ndim) + (indices,)]
+            return table[along_axis(self.axis % table.ndim, indices)]
         except IndexError as error:
             raise InvalidIndexError(f"{self.name}: {error}") from None
 
@@ -76,7 +76,7 @@ class Store(Operation):
             b.numpy(self._store, views, self.name, "oneDNN has no store by index")
 
     def _store(self, table: Array, indices: Array, values: Array) -> None:
-        table[(slice(None),) * self.axis + (indices,)] = values
+        table[along_axis(self.axis, indices)] = values
 
 
 @lru_cache(64)

@@ -21,6 +21,7 @@ CHECKS = [
 def test_images_in_bands(case):
     elements = case.pick(1, 16, 200)
     sizes = dict.fromkeys(("STAGED_BAND", "FOLDED_BAND", "IMAGE_TILE", "RESIZED_WHOLE"), elements)
+    sizes["STAGED_WHOLE"] = 2 * elements
     dn.cache_clear()
     try:
         with mock.patch.multiple(machine, **sizes, BAND_OVER_FILTERS=0, BAND_OVER_WINDOW=0):

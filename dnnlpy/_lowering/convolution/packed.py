@@ -42,7 +42,7 @@ def in_bytes(b: Builder, c: Conv, scales: Array, sums: Array) -> None:
 
 def _one_image(b: Builder, c: Conv, scales: View, negated_sums: View) -> None:
     zero_point, scale = b.temp(()), b.temp(())
-    if c.src.view.size <= 2 * machine.STAGED_BAND:
+    if c.src.view.size <= machine.STAGED_WHOLE:
         c = c._replace(src=Factor(as_image(b, c.src, F32)))
     if not b.careful and _find_range(b, zero_point, scale, c.src.view):
         within_memory(b, c, _quantized, zero_point, scale, scales, negated_sums)

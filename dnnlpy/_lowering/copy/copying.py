@@ -39,7 +39,7 @@ def copy(b: Builder, dst: View, src: View) -> None:
     if why := _obstacle(b.careful, dst, src):
         in_numpy_tiles(b, assign, dst, src, why)
         return
-    if _lacks_halves(dst, src):
+    if _needs_half_conversion(dst, src):
         lanes = b.lanes_for(Cost(dst.size * machine.HALF_CONVERSION))
         tiled(b, dst.shape, chunk_for(dst.shape, machine.TILE, lanes), [dst, src], _halves, lanes)
         return
@@ -166,7 +166,7 @@ def _as_words(dst: View, src: View) -> list[View]:
 
 def conversion_flops(view: View) -> float:
     """What it costs for one element, beyond a pass, to go to or from float32."""
-    return machine.HALF_CONVERSION * _lacks_halves(View.dense(0, (1,), F32), view)
+    return machine.HALF_CONVERSION * _needs_half_conversion(View.dense(0, (1,), F32), view)
 
 
 def is_read_by_numpy(view: View) -> bool:
@@ -179,7 +179,7 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
             return f"oneDNN has no fast conversion for {label(view.dtype)}"
         if not view.is_describable:
             return "oneDNN takes no unaligned data, and no negative or overlapping strides"
-    if _lacks_halves(dst, src) and (careful or (src.dtype == F16 and not _converts(BF16))):
+    if _needs_half_conversion(dst, src) and (careful or (src.dtype == F16 and not _converts(BF16))):
         return "oneDNN has no conversion for this 16-bit float on this CPU"
     if (src.dtype, dst.dtype) == (S32, BF16):
         return "oneDNN would round twice, by way of float32"
@@ -188,7 +188,7 @@ def _obstacle(careful: bool, dst: View, src: View) -> str:
     return ""
 
 
-def _lacks_halves(dst: View, src: View) -> bool:
+def _needs_half_conversion(dst: View, src: View) -> bool:
     """Whether the copy is to or from a 16-bit float, and no reorder does that on this CPU."""
     return dst.dtype != src.dtype and (_is_missing(dst.dtype) or _is_missing(src.dtype))
 

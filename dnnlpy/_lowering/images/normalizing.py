@@ -54,7 +54,7 @@ def group_norm(
     ]
     # By rows, a group that is not dense float32 would be copied whole.
     is_plain = all(view.dtype == F32 and view.is_dense for view in (x, result))
-    is_large = math.prod(shape[2:]) > 2 * machine.STAGED_BAND
+    is_large = math.prod(shape[2:]) > machine.STAGED_WHOLE
     across = (is_channels_last(src) or (is_large and not is_plain)) and shape[-1] > 1
     grid, lanes = shape[: 1 if across else 2], b.lanes_for(Cost(dst.size * machine.GROUP_NORM))
     chunk = chunk_for(grid, machine.IMAGE_TILE * math.prod(grid) // dst.size, lanes)
@@ -101,7 +101,7 @@ def _across_channels(
 
     first = by_channel(src.narrow(2, 0, 1).narrow(3, 0, 1))
     work, shifted = src, [(SUB, first)]
-    if is_staged := src.size <= 2 * machine.STAGED_BAND:
+    if is_staged := src.size <= machine.STAGED_WHOLE:
         elementwise(b, work := b.temp(src.shape, F32, (0, 3, 1, 2)), src, shifted)
         shifted = []
     mean = by_channel(_group_means(b, work, shifted, sizes))

@@ -77,7 +77,7 @@ def _tile(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geom
     regular = all(_is_regular(_of_axis(g, i), sizes[i], places[i]) for i in range(rank))
     algorithm, after = _averaging(b, algorithm, g, sizes, places, regular, src.dtype in BYTES)
     result = dst if dst.dtype == F32 and dst.is_dense else b.temp(dst.shape)
-    is_large = src.size > 2 * machine.STAGED_BAND and not (src.dtype == F32 and src.is_dense)
+    is_large = src.size > machine.STAGED_WHOLE and not (src.dtype == F32 and src.is_dense)
     done = int(is_large and rank > 1)  # bands leave so much only under a very large window
     src = _first_axis_in_strips(b, src, algorithm, g, places[0]) if done else dense_copy(b, src)
     x, y = as_stack(src, rank), as_stack(result, rank)

@@ -51,7 +51,7 @@ def _tile(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int) -> None
         _by_numpy(b, dst, src, mode, rank, why)
         return
     stored = _DIRECT if src.dtype in BYTES else (F32,)  # staged, a NaN bound for an integer is seen
-    fits = _is_direct(dst, src, stored) or max(dst.size, src.size) <= 2 * machine.STAGED_BAND
+    fits = _is_direct(dst, src, stored) or max(dst.size, src.size) <= machine.STAGED_WHOLE
     if fits and _at_once(b, dst, src, mode, rank, stored):
         return
     # The last axis is the slow one, so it has its turn when the others are shortest.
@@ -131,6 +131,9 @@ def _at_once(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int, stor
     if not machine.resizing_at_once_pays(src.shape[-1], src.size, dst.size):
         return False
     target, source = (as_stack(View.dense(0, view.shape, F32), rank) for view in (dst, src))
+    axes = zip(source.shape[1:-1], target.shape[1:-1])
+    if not all(sampling.float32_places_well(mode, *sizes) for sizes in axes):
+        return False
     if not _kernel(Builder(b.threads, b.careful), target, source, mode):  # only as a trial
         return False
 
@@ -143,9 +146,6 @@ def _at_once(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int, stor
 
 
 def _kernel(b: Builder, dst: View, src: View, mode: ResizeMode) -> bool:
-    axes = zip(src.shape[1:-1], dst.shape[1:-1])
-    if not all(sampling.float32_places_well(mode, *sizes) for sizes in axes):
-        return False
     watch = (INVALID | OVERFLOW) * (mode == "linear")
     arguments = ("resampling_forward", dst, src, (mode,), resizing_cost(dst, src), watch)
     is_vectors = src.ndim == 3 and src.shape[-1] == 1

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..._core import sampling
-from ..._core.arrays import Array, ceil_div
+from ..._core.arrays import Array, along_axis, ceil_div
 from ..._core.dtypes import F32, DType
 from ..._core.sampling import ResizeMode
 from ..._plan import machine
@@ -78,7 +78,7 @@ def resize_in_bands(
 
 
 def _take(axis: int, rows: Array, table: Array, indices: Array) -> None:
-    rows[...] = table[(slice(None),) * axis + (indices,)]
+    rows[...] = table[along_axis(axis, indices)]
 
 
 def _taps(mode: ResizeMode, size: int, count: int) -> tuple[list[Array], list[Array]]:

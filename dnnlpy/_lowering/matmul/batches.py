@@ -3,7 +3,7 @@
 import math
 
 from ..._core.arrays import Shape
-from ..._core.dtypes import F32, FLOATS
+from ..._core.dtypes import F32
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.loops import tiled
@@ -112,10 +112,7 @@ def across_the_batch(b: Builder, p: Product, lower: Lower) -> bool:
     m, n, k = p.sizes
     elements = m * k + k * n + m * n
     pays = machine.across_batch_pays(m, n, k, has_brgemm(F32))
-    views = (p.dst, p.left.view, p.right.view)
-    if len(p.batch) != 1 or p.batch[0] < 1024 or not pays:
-        return False
-    if p.left.before or p.right.before or any(v.blocked or v.dtype not in FLOATS for v in views):
+    if len(p.batch) != 1 or p.batch[0] < 1024 or not (pays and p.has_plain_floats):
         return False
 
     def batch_last(b: Builder, view: View) -> View:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from ..._core.arrays import Shape
-from ..._core.dtypes import BYTES, F32, S32, DType
+from ..._core.dtypes import BYTES, F32, FLOATS, S32, DType
 from ..._plan.builder import Builder
 from ..._plan.loops import tiled
 from ..._plan.machine import Cost, product_cost
@@ -67,6 +67,13 @@ class Product(NamedTuple):
     def has_bytes(self) -> bool:
         """Whether both factors are stored in 8 bits."""
         return self.left.view.dtype in BYTES and self.right.view.dtype in BYTES
+
+    @property
+    def has_plain_floats(self) -> bool:
+        """Whether dst and both factors are floats that are neither blocked nor scaled."""
+        views = self.dst, self.left.view, self.right.view
+        are_floats = all(not view.blocked and view.dtype in FLOATS for view in views)
+        return are_floats and not self.left.before and not self.right.before
 
     @property
     def partial_dtype(self) -> DType:

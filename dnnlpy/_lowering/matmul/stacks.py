@@ -5,7 +5,7 @@ to start than to multiply. The convolution has a kernel for the very size.
 """
 
 from ..._core.arrays import ceil_div, round_up
-from ..._core.dtypes import F32, FLOATS
+from ..._core.dtypes import F32
 from ..._ffi.descs import with_tag
 from ..._ffi.kernels import Kernel, Spec, fast_kernel
 from ..._plan import machine
@@ -27,10 +27,8 @@ _BY_ROW = (1, 0, 2)  # a row of each matrix after another, as a pixel's channels
 def as_groups(b: Builder, p: Product, lower: Lower) -> bool:
     """Multiply a tile of the stack in one kernel call."""
     m, n, k = p.sizes
-    views = p.dst, p.left.view, p.right.view
-    if len(p.batch) != 1 or p.batch[0] <= STACK_TILE or not machine.groups_pay(m, n, k):
-        return False
-    if p.left.before or p.right.before or any(v.blocked or v.dtype not in FLOATS for v in views):
+    is_stack = len(p.batch) == 1 and p.batch[0] > STACK_TILE
+    if not (is_stack and machine.groups_pay(m, n, k) and p.has_plain_floats):
         return False
     (count,) = chunk_for(p.batch, STACK_TILE, lanes := b.lanes_for(p.cost))
     length, width = max(k, _SHORTEST_SUM), round_up(n, 8)
