@@ -18,6 +18,7 @@ from .views import View
 
 ALIGNMENT = 64
 _RECYCLE_UP_TO = 128 << 20
+_MOST_RECENT, _MOST_RECENT_BYTES = 8, 2 * (_RECYCLE_UP_TO + ALIGNMENT)
 _KEEP_ARENAS_UP_TO = 64 << 20
 
 _recent: list[Array] = []
@@ -37,18 +38,20 @@ def check_fits(nbytes: int) -> None:
 
 
 def _recycled_block(nbytes: int) -> Array:
-    """A recent block if every array on it has died, else a new one."""
+    """The last used block on which every array has died, as caches may hold it. Else a new one."""
     with LOCK:
-        for index in range(len(_recent)):
+        for index in reversed(range(len(_recent))):
             # Views refer to their block, so two references (the list's and this) mean none.
             unused = sys.getrefcount(_recent[index]) == 2
             # A dead result's user may have changed its `base`, which is this block.
             usable = unused and _recent[index].flags.carray
             if usable and nbytes <= _recent[index].nbytes - ALIGNMENT < 2 * nbytes:
-                return _recent[index]
-        block = _block(nbytes)
-        _recent[:] = [*_recent[-1:], block]
-        return block
+                _recent.append(_recent.pop(index))
+                return _recent[-1]
+        _recent.append(_block(nbytes))
+        while len(_recent) > _MOST_RECENT or sum(map(len, _recent)) > _MOST_RECENT_BYTES:
+            del _recent[0]
+        return _recent[-1]
 
 
 class Borrowed:
