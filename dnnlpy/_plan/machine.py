@@ -106,7 +106,6 @@ WEIGHT_BYTES_A_ROW = 128 << 10  # from a cache, one row hides the reading of thi
 UNPACKED_READS = 8  # a kernel may copy weights that are not packed, which costs this many reads
 CONVERTED_ROWS_TILE = 2 << 20  # elements of x that a pack converts at a time
 MOST_ROWS = 512  # of a lane's tile
-FEW_ROWS = 2  # up to here, lanes share a pack's columns, where a kernel would share them itself
 TINY_MATRICES_TILE = 128 << 10
 STACK_TILE = 64  # small matrices
 DOTS_TILE = 16 << 10  # rows
@@ -135,6 +134,14 @@ def groups_pay(m: int, n: int, k: int) -> bool:
 def narrow_panels_pay(n: int) -> bool:
     """Whether to pack columns by 48 and not by 64, so that threads can share them evenly."""
     return has_avx512() and not has_amx() and n % 128 > 0 and n % 96 == 0
+
+
+def sharing_columns_pays(rows: int, lanes: int, by_convolution: bool) -> bool:
+    """Whether lanes should share a pack's columns, where its kernel would share out the work.
+
+    A convolution shares rows first, and unevenly, and each of its threads reads all the weights.
+    """
+    return rows <= (32 * lanes if by_convolution else 6)
 
 
 def converted_part(rows: int) -> int:

@@ -21,7 +21,7 @@ from ..copy.copying import as_bfloat16
 from ..elementwise.lowering import elementwise
 from ..reduce.rows import as_matrix
 from .lowering import matmul
-from .panels import panel_width
+from .panels import as_filters, panel_width
 from .product import Factor, Product
 from .quantizing import quantize
 from .splitting import rows_a_thread
@@ -95,7 +95,9 @@ def _by_slabs(b: Builder, p: Product, slabs: Sequence[View]) -> None:
 def _share_columns(b: Builder, p: Product) -> bool:
     """Give each lane some panels of the weights, if there are too few rows to share those."""
     (m, n, k), blocked, lanes = p.sizes, p.right.view.blocked, b.lanes_for(p.cost)
-    if lanes == 1 or not blocked or math.prod(p.batch) * m > machine.FEW_ROWS or b.careful:
+    if lanes == 1 or not blocked or b.careful:
+        return False
+    if not machine.sharing_columns_pays(math.prod(p.batch) * m, lanes, bool(as_filters(blocked))):
         return False
     width = round_up(ceil_div(n, lanes), math.lcm(panel_width(blocked), 16))
     p.tiled(b, (*p.batch, m, width, k), matmul, shared=True)
@@ -124,7 +126,8 @@ def _in_bytes(b: Builder, p: Product, is_fine: bool, slabs: Sequence[View], *col
         )
         return
     # Post-ops cannot subtract zero_point[row] * sum[column], so the sum is divided out first.
-    after = [(SUB, zero_points), (RESCALE, scaled_sums), (RESCALE, row_scales), *p.after]
+    # An elementwise kernel takes columns or rows, so the two columns come together.
+    after = [(SUB, zero_points), (RESCALE, row_scales), (RESCALE, scaled_sums), *p.after]
     if not is_fine:
         _by_slabs(b, p._replace(left=Factor(values), after=[(MUL, inverse_sums), *after]), slabs)
         return
