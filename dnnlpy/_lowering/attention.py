@@ -166,12 +166,12 @@ def _tile(
         b.numpy(partial(_by_numpy, scale), views, "attention", why)
         return
     scores = _scores(b, dtype, scale, causal, q, k, [_as_bias(b, mask) for mask in masks])
-    after = _weigh(b, scores)
+    weights, after = _weigh(b, scores)
     if after or masks or causal:  # a hidden NaN, or a sum that overflows, stops the plan here
         after = [*after, (FINITE_OR_NAN, None)]
     direct = not after and dst.reshape(_folded(dst))
     result = dst if direct else b.temp(dst.shape)
-    _multiply(b, result, dense_copy(b, scores, dtype), v)
+    _multiply(b, result, dense_copy(b, weights, dtype), v)
     if after and not dst.is_dense:
         elementwise(b, result, result, after)
         after = []
@@ -220,20 +220,21 @@ def _scores(
     return scores
 
 
-def _weigh(b: Builder, scores: View) -> Chain:
-    """Turn scores into weights in place. What is left of the softmax is a chain for the result."""
+def _weigh(b: Builder, scores: View) -> tuple[View, Chain]:
+    """The weights, perhaps in place of the scores, and what is left of the softmax, as a chain."""
     rows = as_matrix(scores)
-    is_long = rows.shape[-1] >= machine.LONG_SOFTMAX_ROW and rows.size >= TILE
-    views = {"src": rows, "dst": rows}
-    if not is_long and b.try_kernel("softmax_forward", views, "accurate", 1, watch=INVALID):
-        return []
+    if rows.shape[-1] < machine.LONG_SOFTMAX_ROW or rows.size < TILE:
+        weights = b.temp(scores.shape) if machine.softmax_apart_pays(rows.shape[-1]) else scores
+        views = {"src": rows, "dst": as_matrix(weights)}
+        if b.try_kernel("softmax_forward", views, "accurate", 1, watch=INVALID):
+            return weights, []
     elementwise(b, rows, rows, [(SUB, reduce_rows(b, rows, "max")), (RAW_EXP, None)])
     totals = reduce_rows(b, rows, "sum")
     # A total is below 1 only if every key is hidden.
     elementwise(
         b, totals, totals, [(Link("clip", 0.5, math.inf), None), (Link("pow", 1, -1), None)]
     )
-    return [(MUL, totals.regroup((*scores.shape[:-1], 1)))]
+    return scores, [(MUL, totals.regroup((*scores.shape[:-1], 1)))]
 
 
 def _by_numpy(scale: float, dst: Array, q: Array, k: Array, v: Array, *masks: Array) -> None:

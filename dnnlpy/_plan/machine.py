@@ -51,6 +51,11 @@ SMALLEST_OUTER_PRODUCT = 64 << 10
 LONG_SOFTMAX_ROW = 256  # from here on, separate steps are a quarter faster than the kernel
 
 
+def columns_apart_pay(rows: int, length: int) -> bool:
+    """Whether the steps after a column's should have a kernel of their own, on one long row."""
+    return length < (256 if has_avx512() else 48) and rows >= 32
+
+
 def transposing_pays(rows: int, length: int, is_product: bool) -> bool:
     """Whether rows are so short that they are faster to reduce once they lie side by side."""
     return length < (4 if is_product else 16) and rows >= 256
@@ -64,6 +69,11 @@ def one_stream_pays(rows: int, length: int) -> bool:
 def attention_rows(keys: int) -> int:
     """The queries of a tile: their scores stay in L2, unless that leaves too few for a product."""
     return max(L2_BYTES // 2 // (4 * keys), min(128, ceil_div(4 << 20, keys)))
+
+
+def softmax_apart_pays(keys: int) -> bool:
+    """Whether not to overwrite scores. A row's first read would wait for the last write before."""
+    return keys % 16 > 0
 
 
 def causal_bands(queries: int, keys: int) -> int:

@@ -12,7 +12,7 @@ from ..._core.formulas import apply
 from ..._ffi.floats import INVALID
 from ..._ffi.kernels import MAX_POST_OPS
 from ..._plan.builder import Builder
-from ..._plan.machine import SHORT_ROW
+from ..._plan.machine import SHORT_ROW, columns_apart_pay
 from ..._plan.views import View, merge_axes
 from ..chains import (
     ADD,
@@ -125,8 +125,10 @@ def _segments(b: Builder, value: View, chain: Chain) -> Iterator[Chain]:
         extended = [*run, (link, operand)]
         alone = not has_kernel(link) or (b.careful and watch_for([(link, operand)]))
         forms = {form_of(view) for view in operands_of(extended)}
+        leaves_columns = "column" in forms and (operand is None or form_of(operand) != "column")
         if run and (
             alone
+            or (leaves_columns and value.ndim == 2 and columns_apart_pay(*value.shape))
             or not can_be_post_op(link)
             or {"row", "column"} <= forms
             or raises_false_alarms(extended)
