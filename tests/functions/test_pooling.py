@@ -81,6 +81,18 @@ def test_huge_windows(randn, shape):
     assert (dn.max_pool(x, shape[2:]) == x.max(axes, keepdims=True)).all()
 
 
+@pytest.mark.parametrize("window", [9, 64, 65, 513, 5001])
+@pytest.mark.parametrize(("shape", "stride"), [((1, 1, 200_000), 1), ((2, 3, 9000), 2)])
+def test_long_sliding_windows(randn, shape, stride, window):
+    x = randn(*shape) + 100
+    sums = np.pad(x.cumsum(-1, np.float64), [(0, 0), (0, 0), (1, 0)])
+    means = (sums[..., window:] - sums[..., :-window]) / window
+    assert_close(dn.avg_pool(x, window, stride), means[..., ::stride])
+    x[..., : window + 3] = -INF
+    windows = np.lib.stride_tricks.sliding_window_view(x, window, -1)[..., :: 7 * stride, :]
+    assert (dn.max_pool(x, window, stride)[..., ::7] == windows.max(-1)).all()
+
+
 @pytest.mark.parametrize("arrange", [np.asarray, channels_last])
 @pytest.mark.parametrize("sizes", [(40, 50), (5000,), (2, 3, 2, 3)])
 def test_group_norm_of_a_small_spread_about_a_large_mean(randn, arrange, sizes):

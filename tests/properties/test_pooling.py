@@ -29,7 +29,7 @@ def windows(case, sizes, dilated, inside):
     """The window, stride, padding and dilation. With `inside`, no window is only padding."""
     axes = []
     for size in sizes:
-        window = case.pick(*(k for k in (2, 3, 1, 5, 40, size) if k <= size + 2))
+        window = case.pick(*(k for k in (2, 3, 1, 5, 40, size, 8, 139) if k <= size + 2))
         dilation = case.pick(1, 1, 1, 2, 3) if dilated and window <= 5 else 1
         most = window - 1 if inside else window + 1
         before, after = (min(case.pick(0, 1, 0, 2, 6), most) for _ in range(2))

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..._core import sampling
-from ..._core.algorithms import Link
+from ..._core.algorithms import FINITE_OR_NAN, Link
 from ..._core.arrays import Shape, round_up
 from ..._core.dtypes import BYTES, F32, FLOATS
 from ..._core.formulas import as_floats
@@ -23,10 +23,11 @@ from ..._plan.loops import tiled
 from ..._plan.machine import Cost
 from ..._plan.views import View
 from ..bands import in_bands
-from ..chains import DIV, MUL, Chain
+from ..chains import ADD, DIV, MUL, Chain
 from ..copy.copying import copy, dense_copy
 from ..elementwise.lowering import elementwise
 from .layouts import LARGEST_IMAGE, along, as_stack, by_formula, for_stacks, try_stack_kernel
+from .sliding import slide_window
 
 LONGEST_SUM = 4096  # the kernel adds one value after another, in float32
 _MOST_BYTES = 2048  # in a window whose exact sum can still be told from its float32 mean
@@ -68,13 +69,18 @@ def _in_bands(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: 
 def _tile(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geometry) -> None:
     rank = len(g.window)
     sizes, places = (view.shape[-rank - 1 : -1] for view in (src, dst))
-    if why := _obstacle(b, src, algorithm, g):
+    sliding = [
+        _slides(g.window[i], sizes[i], places[i], math.prod(src.shape[i - rank :]))
+        for i in range(rank)
+    ]
+    if why := _obstacle(b, src, algorithm, g, sliding):
         formula = partial(sampling.pool, algorithm=algorithm, g=g, places=places)
         # As in a kernel, the maximum of padding alone is -inf, unless the result is an integer.
         widen = as_floats if dst.dtype in FLOATS and src.dtype not in FLOATS else np.asarray
         by_formula(b, dst, src, lambda x: formula(widen(x)), "pooling", why)
         return
     regular = all(_is_regular(_of_axis(g, i), sizes[i], places[i]) for i in range(rank))
+    regular &= not any(sliding)
     algorithm, after = _averaging(b, algorithm, g, sizes, places, regular, src.dtype in BYTES)
     result = dst if dst.dtype == F32 and dst.is_dense else b.temp(dst.shape)
     is_large = src.size > machine.STAGED_WHOLE and not (src.dtype == F32 and src.is_dense)
@@ -112,7 +118,9 @@ def _first_axis_in_strips(
     return pooled
 
 
-def _obstacle(b: Builder, src: View, algorithm: PoolingAlgorithm, g: Geometry) -> str:
+def _obstacle(
+    b: Builder, src: View, algorithm: PoolingAlgorithm, g: Geometry, sliding: list[bool]
+) -> str:
     if b.careful:
         return "oneDNN's pooling drops NaN and -inf, and its sums overflow"
     sizes = src.shape[-len(g.window) - 1 : -1]
@@ -120,7 +128,8 @@ def _obstacle(b: Builder, src: View, algorithm: PoolingAlgorithm, g: Geometry) -
     if not src.size or padded > LARGEST_IMAGE:
         return "oneDNN has no kernel for an image of this size"
     too_many = src.dtype in BYTES and math.prod(g.window) > _MOST_BYTES
-    if algorithm != "max" and (too_many or max(g.window) > LONGEST_SUM):
+    too_long = any(k > LONGEST_SUM and not slides for k, slides in zip(g.window, sliding))
+    if algorithm != "max" and (too_many or too_long):
         return "oneDNN's sum of so large a window is not accurate"
     return ""
 
@@ -173,6 +182,11 @@ def _is_regular(g: Geometry, size: int, places: int) -> bool:
 
 
 @machine.optional
+def _slides(window: int, size: int, places: int, channels: int) -> bool:
+    return window > 1 and size > 0 and machine.sliding_pays(window * places / size, channels)
+
+
+@machine.optional
 def _at_once(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geometry) -> bool:
     pays = src.shape[-1] >= machine.FEW_CHANNELS and math.prod(g.window) <= machine.SMALL_WINDOW
     return pays and _kernel(b, dst, src, algorithm, g, True)
@@ -183,19 +197,43 @@ def _one_axis(
 ) -> None:
     """Pool (outer, length, inner) along its middle axis."""
     (outer, size, inner), places = src.shape, dst.shape[1]
-    if not _is_regular(g, size, places):
-        # Once the padding is written out, each `gap` neighbours are the channels of one place.
-        (window,), (stride,), (gap,), (before,), _ = g
-        length = round_up(before + size + _overhangs(g, (size,), (places,))[0], gap)
-        padded = b.temp((outer, length, inner))
-        copy(b, padded, b.constant(-math.inf if algorithm == "max" else 0))
-        copy(b, padded.narrow(1, before, size), src)
-        every = b.temp((outer, length // gap - window + 1, gap * inner))
-        plain = Geometry((window,), (1,), (1,), (0,), (0,))
-        _one_axis(b, every, padded.regroup((outer, -1, gap * inner)), algorithm, plain, is_last)
-        steps = (every.strides[0], stride * inner * F32.itemsize, F32.itemsize)
-        copy(b, dst, every.laid_out(dst.shape, steps))
+    (window,), (stride,), (gap,), (before,), _ = g
+    slides = algorithm != "avg_exclude_padding" and _slides(window, size, places, inner)
+    if not slides and _is_regular(g, size, places):
+        _by_kernel(b, dst, src, algorithm, g, is_last)
         return
+    length = round_up(before + size + _overhangs(g, (size,), (places,))[0], gap)
+    if length > size:
+        src, given = b.temp((outer, length, inner)), src
+        copy(b, src, b.constant(-math.inf if algorithm == "max" else 0))
+        copy(b, src.narrow(1, before, size), given)
+    # Once the padding is written out, each `gap` neighbours are the channels of one place.
+    src = src.regroup((outer, -1, gap * inner))
+    if slides:  # the images lie end to end, and the windows that span two are left out below
+        line, pitch = src.regroup((-1, gap * inner)), src.strides[0]
+        shape = (line.shape[0] - window + 1, gap * inner)
+        is_direct = stride == 1 and math.prod(shape) == dst.size
+        every = dst.regroup(shape) if is_direct else b.temp(shape)
+        slide_window(b, every, line, window, *_sliding_links(algorithm, window, is_last))
+        if is_direct:
+            return
+    else:
+        every = b.temp((outer, length // gap - window + 1, gap * inner))
+        _by_kernel(b, every, src, algorithm, Geometry((window,), (1,), (1,), (0,), (0,)), is_last)
+        pitch = every.strides[0]
+    copy(b, dst, every.laid_out(dst.shape, (pitch, stride * inner * F32.itemsize, F32.itemsize)))
+
+
+def _sliding_links(algorithm: PoolingAlgorithm, window: int, is_last: bool) -> tuple[Link, Chain]:
+    """What combines a window's values, and what follows. A sum that overflows stops the plan."""
+    if algorithm == "max":
+        return Link("max"), [(_ALARM_AT_LOWEST, None)] * is_last
+    return ADD, [(FINITE_OR_NAN, None), (Link("linear", 1 / window), None)]
+
+
+def _by_kernel(
+    b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geometry, is_last: bool
+) -> None:
     if g.window[0] > _LONGEST_UNROLLED:
         dst, src = dst.expand_dims(2), src.expand_dims(2)
         g = Geometry(*((*own, added) for own, added in zip(g, (1, 1, 1, 0, 0))))
