@@ -24,8 +24,11 @@ class Encoder:
         in_bfloat16 = dtype == "bf16" and "bfloat16" in dn.info().fast_dtypes
         self.activations = dn.bfloat16 if in_bfloat16 else np.float32
 
-        def linear(name):
-            weights, bias = (tensors[f"{name}.{part}"] for part in ("weight", "bias"))
+        def linear(*names):
+            weights, bias = (
+                np.concatenate([tensors[f"{name}.{part}"] for name in names])
+                for part in ("weight", "bias")
+            )
             weights, bias = dn.pack(weights.T, dtype), bias.astype(self.activations)
             return lambda x: x @ weights + bias
 
@@ -35,7 +38,7 @@ class Encoder:
 
         def layer(name):
             return (
-                *(linear(f"{name}.attention.self.{part}") for part in ("query", "key", "value")),
+                linear(*(f"{name}.attention.self.{part}" for part in ("query", "key", "value"))),
                 linear(f"{name}.attention.output.dense"),
                 norm(f"{name}.attention.output"),
                 *(linear(f"{name}.{part}.dense") for part in ("intermediate", "output")),
@@ -51,11 +54,11 @@ class Encoder:
 
     @dn.freeze  # the body runs once for each length
     def transform(self, x, padding):
-        by_head = (*x.shape[:2], self.heads, -1)
+        by_head = (*x.shape[:2], 3, self.heads, -1)
         x = self.first_norm(x)
-        for query, key, value, mix, norm, expand, contract, last_norm in self.layers:
-            heads = (f(x).reshape(by_head).transpose(0, 2, 1, 3) for f in (query, key, value))
-            attended = dn.attention(*heads, mask=padding)
+        for project, mix, norm, expand, contract, last_norm in self.layers:
+            query, key, value = project(x).reshape(by_head).transpose(2, 0, 3, 1, 4)
+            attended = dn.attention(query, key, value, mask=padding)
             x = norm(mix(attended.transpose(0, 2, 1, 3).reshape(x.shape)) + x)
             x = last_norm(contract(dn.gelu(expand(x))) + x)
         return x
