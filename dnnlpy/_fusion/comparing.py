@@ -121,7 +121,7 @@ def _step_by_step(
     roots: dict[Root, Array] = {}
 
     def array(root: Root, place: Layout) -> Array:
-        return inputs[~root] if root < 0 else place.within(roots[root])
+        return place.within(inputs[~root] if root < 0 else roots[root])
 
     for step in steps:
         roots[step.root] = allocator(graph.nodes[step.root][0].output.view)()

@@ -2,10 +2,10 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
-from weakref import ref
 
 import numpy as np
 from numpy import ndarray
@@ -13,6 +13,7 @@ from numpy import ndarray
 from .._core.arrays import Array
 from .._core.dtypes import BOOL, FLOATS, INTEGERS
 from .._core.errors import InvalidArgumentsError
+from .._ops.dispatch import users_line
 from .._ops.movement import COPY, astype
 from .containers import mapped
 from .graph import Layout, indexed, reshaped, viewed
@@ -98,10 +99,12 @@ class Lazy(Recorded):
         if options or self.is_scalar:
             return self.by_numpy("reshape", ndarray.reshape, self, *shape, **options)
         with self.trace.lock:
-            if type(self.state) is not Layout:
-                return self.viewed_as(self.state.reshape(*shape))
-            place = reshaped(self.state, *shape)
-            return self.viewed_as(place) if place else self.copy().reshape(*shape)
+            is_pending = type(state := self.state) is Layout
+            if not is_pending and (state.flags.c_contiguous or not self.trace.is_open):
+                return self.viewed_as(state.reshape(*shape))
+            if not (place := reshaped(state if is_pending else Layout.of(state), *shape)):
+                return self.copy().reshape(*shape)
+            return self.viewed_as(place if is_pending else state.reshape(*shape))
 
     def transpose(self, *axes: Any) -> Any:
         return self if self.is_scalar else self.view_by(ndarray.transpose, *axes)
@@ -149,8 +152,8 @@ class Lazy(Recorded):
                 view = self.viewed_as(
                     indexed(state, *parts) if type(state) is Layout else state[index]
                 )
-            if type(index) is int and type(view) is Lazy:
-                self.trace.last_row = id(self), index, ref(view)
+            if type(index) is int:
+                self.trace.last_row = id(self), index, *_callers_position()
             return view
         if any(type(item) is Lazy and item.dtype == BOOL for item in items):
             return self.trace.by_numpy("indexing by a mask", operator.getitem, self, index)
@@ -159,15 +162,13 @@ class Lazy(Recorded):
         return self.trace.compute("indexing", operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        # What shuffles any sequence by `x[i], x[j] = x[j], x[i]` would write one row over another.
-        holder, row, view = self.trace.last_row
-        if type(index) is int and type(value) is Lazy and (holder, row) == (id(self), index):
-            other = view()
-            if other is not None and other is not value and other.owner is value.owner:
-                raise InvalidArgumentsError(
-                    "fuse: swapping rows through views loses one of them. To shuffle an array in "
-                    "the body, pass np.asarray(x)"
-                )
+        # NumPy shuffles what is no ndarray by `x[i], x[j] = x[j], x[i]`, which loses a row. Only
+        # such compiled code reads and then writes a row while its caller stands still.
+        if type(index) is int and self.trace.last_row == (id(self), index, *_callers_position()):
+            raise InvalidArgumentsError(
+                f"{users_line()}: a shuffle in place would lose rows of a recorded value. Write "
+                "x[rng.permutation(len(x))], or under dn.fuse shuffle np.asarray(x)"
+            )
         self.trace.write("assignment", operator.setitem, (self, index, value), {}, [self])
 
     def __round__(self, *digits: Any) -> Any:
@@ -201,6 +202,12 @@ class Lazy(Recorded):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (self.release(),)
+
+
+def _callers_position() -> tuple[int, int]:
+    """The frame and the instruction that have called a method of a lazy value."""
+    frame = sys._getframe(2)
+    return id(frame.f_code), frame.f_lasti
 
 
 def _index_part(item: Any) -> Any:

@@ -55,4 +55,4 @@ def from_view(view: Function, mirror: Array, *operands: Array) -> None:
 
 
 def to_view(view: Function, mirror: Array, *operands: Array) -> None:
-    view(*operands)[...] = mirror
+    np.asarray(view(*operands))[...] = mirror

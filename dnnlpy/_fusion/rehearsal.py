@@ -153,7 +153,7 @@ class Rehearsal(Trace):
         return getattr(found, "_make", type(found))([*map(step, found, parts)])
 
     def _add_mirror(self, name: str, sample: Array, view: Applied, sources: list[Any]) -> Any:
-        whole, place = layouts_for(sample)
+        whole, place = layouts_for(np.asarray(sample))  # a record is a scalar, and a view too
         op = NumpyCall(name, (), partial(first_fill, place, view.call), users_line(), True)
         memory = self.add_node((Signature(op, view.places, whole), *view.roots))
         self._mirrors.append(Mirror(ref(memory), place, view, sources))

@@ -130,17 +130,26 @@ def _vstack(arrays: Sequence[Any]) -> Any:
     return _concatenate([np.atleast_2d(x) for x in arrays])
 
 
+def _recorded(*arrays: Any) -> list[Any]:
+    """Lazy values for all, so that a copy or a sum of a captured array is made at each call."""
+    trace = next(x.trace for x in arrays if isinstance(x, Recorded))
+    return [*map(trace.wrap, arrays)]
+
+
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     suits = type(subscripts) is str and len(operands) <= 2 and _in_float32(*operands)
     function = contraction(subscripts, *[x.shape for x in operands]) if suits else None
     if function is None or not all(x.shape for x in operands):
         return NotImplemented
-    result = function(*operands)
+    result = function(*_recorded(*operands))
     return result if result.shape else result.copy()  # a scalar is no view
 
 
 def _outer(a: Any, b: Any) -> Any:
-    return a.reshape(-1, 1) * b.reshape(-1) if _in_float32(a, b) else NotImplemented
+    if not _in_float32(a, b):
+        return NotImplemented
+    a, b = _recorded(a, b)
+    return a.reshape(-1, 1) * b.reshape(-1)
 
 
 def _ravel(x: Any) -> Any:

@@ -21,6 +21,7 @@ from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
 from .._plan.reports import LISTENERS, Break, report
 from .containers import mapped, replaced
 from .graph import Constant, Layout, Node, Root, Signature, layout, signature
+from .sparing import spare_operands
 
 Evaluate = Callable[[Any, Sequence[Array]], Sequence[Array]]  # takes the fields of a Graph
 Function = Callable[..., Any]
@@ -81,6 +82,8 @@ class Recorded(Deferred):
         """Stand for another value from now on. Nothing else may share this one's memory."""
         if type(other.state) is Layout and type(self.state) is not Layout:
             self.trace.pending.append(ref(self))
+        elif type(self.state) is Layout and type(other.state) is not Layout:
+            self.trace.pending = [weak for weak in self.trace.pending if weak() is not self]
         self.state, self.root = other.state, other.root
 
     def compute(self) -> Array:
@@ -107,7 +110,7 @@ class Trace:
     """
 
     largest_copy = SNAPSHOT_BYTES  # of an operand, made as its step is recorded
-    last_row: tuple[int, int, Any] = 0, 0, None  # the last x[i]: id(x), i and the view
+    last_row: tuple[int, ...] = ()  # of the last x[i]: id(x), i, and where the caller stood
 
     def __init__(self, evaluate: Evaluate, value_type: type[Recorded]) -> None:
         self.evaluate = evaluate
@@ -121,6 +124,7 @@ class Trace:
         self.inputs: list[Array] = []
         self.pending: list[ref[Recorded]] = []
         self.known: dict[int, Root] = {}  # by id, the inputs that cannot change
+        self.carried = 0  # how many of the first nodes have been spared from the graph before
         self.exposed: list[Root] = []  # the next node's large inputs that the body could change
 
     def new_value(self, state: Any, root: Root = -1, is_private: bool = True) -> Any:
@@ -236,10 +240,36 @@ class Trace:
                 self.inputs[~root] = place.view.in_new_memory(self.inputs[~root])
             self.exposed.clear()
             return
-        self.flush()
+        self._run_last()
         if LISTENERS:
             cause = f"{call.op.name} ran at once, as the body could change its large operand"
             report(Break(users_line(), cause, "use dn.freeze, or dn.pack for weights"))
+
+    def _run_last(self) -> None:
+        """As `flush`, but a large operand of the last node may go on into the new graph."""
+        nodes, inputs = self.nodes, self.inputs
+        live = [value for weak in self.pending if (value := weak()) is not None]
+        stored, waiting = spare_operands(nodes, {value.root for value in live}, self.carried)
+        if not waiting:
+            self.flush()
+            return
+        held = {root: self.new_value(nodes[root][0].output, root) for root in sorted(stored)}
+        self.pending = [ref(value) for value in (*held.values(), *live) if value.root in stored]
+        self.flush()
+        moved: dict[Root, Root] = {}
+        for root in waiting:
+            call, *sources = nodes[root]
+            for source in sources:
+                if source not in moved:
+                    self.inputs.append(inputs[~source] if source < 0 else held[source].state)
+                    moved[source] = -len(self.inputs)
+            moved[root] = len(self.nodes)
+            self.nodes.append((call, *map(moved.get, sources)))
+        for value in live:
+            if type(value.state) is Layout:
+                value.root = moved[value.root]
+                self.pending.append(ref(value))
+        self.carried = len(waiting)
 
     def flush(self) -> None:
         """Compute every value that something still refers to, and start a new graph."""

@@ -104,6 +104,11 @@ FEW_CHANNELS = 8  # with fewer, it is faster to take one axis at a time
 SMALL_WINDOW = 27  # likewise with a larger window
 
 
+def sliding_pays(reads: float, channels: int) -> bool:
+    """Whether to build windows from shorter ones, if they read each place so many times."""
+    return reads > min(channels, 16)
+
+
 def resizing_at_once_pays(channels: int, old_size: int, new_size: int) -> bool:
     """Whether to resize all axes in one kernel, which takes a whole vector for each new pixel."""
     return channels >= FEW_CHANNELS or (channels > 1 and new_size <= 1.5 * old_size)
@@ -246,6 +251,8 @@ ALIGN_FROM = 32 << 10  # below this, aligning a result costs more than it gains
 # From this size malloc returns memory to the system, and page faults double an operation's time.
 RECYCLE_FROM = 4 << 20
 SNAPSHOT_BYTES = 256 << 10  # copying this much takes as long as running a fused step early
+SPARED_BYTES = L2_BYTES  # from this size, storing an operand costs more than sparing it
+MOST_SPARED = 4  # nodes; their inputs stay alive, and are read again if the operand is used
 
 
 def snapshot_pays(operand_bytes: int, result_bytes: int) -> bool:

@@ -29,6 +29,20 @@ def test_shuffling_an_argument_is_refused_before_any_write(randn, size, make):
 
 
 @DECORATORS
+def test_a_row_may_be_written_from_views_of_the_same_array(randn, decorate):
+    def body(x):
+        for i in range(len(x)):
+            row = x[i]
+            x[i] = row[::-1]
+        first, second = x[0], x[1]
+        x[1] = first
+        return x + second
+
+    x = randn(3, 4)
+    np.testing.assert_array_equal(decorate(body)(x.copy()), body(x))
+
+
+@DECORATORS
 @pytest.mark.parametrize("dtype", [dn.bfloat16, np.float16, F32])
 def test_clip_has_numpys_dtype(randn, decorate, dtype):
     x = randn(9, dtype=dtype)

@@ -172,3 +172,32 @@ def test_constants_go_with_the_function_an_argument_or_the_cache(randn):
     dn.cache_clear()
     dn.freeze(lambda x: x @ np.ones((190, 1600), np.float32))(x)
     assert dn.cache_info().nbytes > 190 * 1600 * 4
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, w: np.einsum("bd,hdk->bhk", x, w),
+        lambda x, w: np.einsum("bd,dhk->b", x, w),
+        lambda x, w: np.einsum("bi,jk->bij", x, w[0]),
+        lambda x, w: np.outer(x, w[0].T),
+        lambda x, w: np.outer(w[0, :, :2], x),
+        lambda x, w: dn.fuse(lambda x, w: x @ w.transpose(1, 0, 2).reshape(3, 9))(x, w),
+    ],
+)
+def test_an_update_is_seen_where_a_step_must_rearrange_the_captured_array(randn, body):
+    x, w = randn(2, 3), randn(3, 3, 3)
+    frozen = dn.freeze(lambda x: body(x, w))
+    for _ in range(2):
+        dn.testing.assert_close(frozen(x), body(x, w))
+        w *= 5
+
+
+def test_a_record_of_a_structured_array_is_a_view():
+    def body(x):
+        x[1, 0]["a"] = 7
+        return x[0, 1]["a"] * 2 + x[1, 0]["a"]
+
+    x = np.zeros((2, 2), [("a", "f4"), ("b", "i4")])
+    x["a"] = 3
+    assert dn.freeze(body)(x) == 13 and x["a"].tolist() == [[3, 3], [7, 3]]

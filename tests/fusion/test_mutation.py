@@ -53,6 +53,8 @@ WRITES = [
     "y = x * 2; assert np.add(y, 1, out=y) is y",
     "y = np.empty(w.shape, 'f'); y[:] = x * 2",
     "y = x + w; y.sum(); w[0] = 1",
+    "v = x * 2 + 1; y = v * w; w[0] = 1; x[0] = 2; y = y + v",
+    "u = x * 2; v = (u + 1).T; y = v * w; u[0] = 1; y = y + v * w + v",
 ]
 CHANGES_AFTER_USE = [
     "y = x + w; w += 1",
@@ -98,6 +100,11 @@ def assert_same_effect(fused, source, x, w):
 @pytest.mark.parametrize("source", WRITES)
 def test_writes_have_numpys_effect(randn, source, size):
     assert_same_effect(dn.fuse(body), source, randn(size, size), randn(size, size))
+
+
+@pytest.mark.parametrize("source", WRITES[-2:])
+def test_an_operand_that_was_not_stored_keeps_its_values(randn, source):
+    assert_same_effect(dn.fuse(body), source, randn(800, 800), randn(800, 800))
 
 
 @pytest.mark.parametrize("size, warm", [(6, False), (190, False), (190, True)])

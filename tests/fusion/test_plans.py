@@ -148,4 +148,5 @@ def test_few_rows_do_not_read_large_weights_twice(randn):
     x, w = randn(4, 1024), dn.pack(randn(1024, 1024) / 32)
     with dn.threads(2):
         text = dn.explain(dn.fuse(lambda x: dn.relu(x @ w) @ w), x)
-    assert "for each of" not in text
+    threads_rows = re.findall(r"src f32\[(\d+)x1024\], weights", text)
+    assert threads_rows and set(threads_rows) == {"4"}

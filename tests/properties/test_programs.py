@@ -2,11 +2,14 @@
 
 import math
 import operator
+from unittest import mock
 
 import numpy as np
 from cases import BF16, F32, NOT_FINITE, check_close, property_test
 
 import dnnlpy as dn
+from dnnlpy._fusion.trace import Trace
+from dnnlpy._plan import machine
 
 
 def add_in_place(x, y):
@@ -113,6 +116,9 @@ def test_programs(case):
 
     comparison = dn.compare(program, x)
     found = [dn.fuse(program)(x), comparison.result, comparison.expected]
+    # As for large arrays: steps on writable ones run at once, and spare their other operands.
+    with mock.patch.object(Trace, "largest_copy", 0), mock.patch.object(machine, "SPARED_BYTES", 0):
+        found += [dn.fuse(program)(x), dn.compare(program, x).result]
     try:
         frozen = dn.freeze(lambda x: [value * 1 for value in program(x)])
         found += [frozen(x), frozen(x)]
