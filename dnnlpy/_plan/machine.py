@@ -106,7 +106,7 @@ SMALL_WINDOW = 27  # likewise with a larger window
 
 def sliding_pays(reads: float, channels: int) -> bool:
     """Whether to build windows from shorter ones, if they read each place so many times."""
-    return reads > min(channels, 16)
+    return reads > min(channels * channels, 100)
 
 
 def resizing_at_once_pays(channels: int, old_size: int, new_size: int) -> bool:

@@ -34,6 +34,10 @@ def reduce_tile(b: Builder, dst: View, src: View, algorithm: str) -> None:
     if length == 1:  # oneDNN refuses to reduce nothing
         copy(b, dst, src)
         return
+    if b.careful and algorithm in ("max", "min"):
+        why = "oneDNN's max and min drop NaN"
+        b.numpy(partial(_by_numpy, algorithm), [dst, src], algorithm, why)
+        return
     result = dst if dst.is_dense else b.temp(dst.shape)
     is_wide = columns_of(src) >= 16 and src.size >= 4096
     is_product = algorithm == "sum" and columns_of(src) == 1
@@ -85,8 +89,8 @@ def _along(b: Builder, dst: View, src: View, algorithm: str) -> None:
     """Reduce dense rows with oneDNN's reduction."""
     views = {"src": as_matrix(src), "dst": as_matrix(dst)}
     watch = INVALID * (algorithm in ("max", "min"))
-    if (b.careful and watch) or not b.try_kernel("reduction", views, algorithm, 0, 0, watch=watch):
-        why = "oneDNN's max and min drop NaN" if b.careful else "oneDNN has no fast kernel"
+    if not b.try_kernel("reduction", views, algorithm, 0, 0, watch=watch):
+        why = "oneDNN has no fast kernel"
         b.numpy(partial(_by_numpy, algorithm), [dst, src], algorithm, why)
 
 
