@@ -213,6 +213,11 @@ FOLDING = 200  # flops for a result, at the least
 CONVOLUTION_LANES = 16  # the output channels that keep a kernel's vectors full
 
 
+def phases_pay(outputs: int, results: int) -> bool:
+    """Whether to treat the phases of a transposed convolution's stride as channels."""
+    return 4 * outputs <= CONVOLUTION_LANES and results >= 1 << 14
+
+
 def folding_pays(filters: tuple[int, ...], stride: int, span: int, results: int) -> bool:
     """Whether to treat positions as channels, if a window then spans this many blocks of them.
 

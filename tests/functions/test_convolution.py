@@ -282,3 +282,14 @@ def test_an_object_keeps_blocked_images_blocked(randn):
     assert_close(conv(src, weights).numpy(), plain_conv(x, w, 1))
     assert "reorder" not in dn.explain(conv, src, weights)
     assert not conv.impl.startswith("ref")
+
+
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_a_long_signal_is_upsampled_without_a_strided_kernel(randn, dilation):
+    x, w = randn(1, 1, 1 << 17), randn(1, 1, 3)
+    expected = np.zeros(2 * x.size - 1 + 2 * dilation)
+    for tap in range(3):
+        expected[tap * dilation :: 2][: x.size] += w[0, 0, tap] * x[0, 0].astype(float)
+    settings = {"stride": 2, "dilation": dilation}
+    assert_close(dn.conv_transpose(x, w, **settings)[0, 0], expected)
+    assert "conv_strided" not in dn.explain(dn.conv_transpose, x, w, **settings)

@@ -2,12 +2,14 @@
 
 import math
 import pickle
+from unittest import mock
 
 import numpy as np
 from cases import BF16, F32, FLOATS, NOT_FINITE, S8, S32, U8, check_close, property_test
 
 import dnnlpy as dn
 from dnnlpy import reference
+from dnnlpy._lowering.convolution import phases
 
 
 def geometry(case, transposed=False):
@@ -160,3 +162,13 @@ def test_objects(case):
     expected = getattr(reference, name)(**arguments)(x, w, bias, **given)
     dn.testing.assert_close(primitive(src, weights, bias, **given).numpy(), expected)
     case.tally(primitive, src, weights, bias, **given)
+
+
+@property_test
+def test_strides_as_phases(case):
+    dn.cache_clear()
+    try:
+        with mock.patch.object(phases, "_WIDEST_STRIDED", 0):
+            case.pick(test_floats, test_objects, test_integers).check(case)
+    finally:
+        dn.cache_clear()

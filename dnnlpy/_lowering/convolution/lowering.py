@@ -22,6 +22,7 @@ from ..matmul.lowering import LONGEST_INT32_SUM
 from ..matmul.product import Factor
 from .folding import fold, folding_pays, shortens
 from .kernel import slide
+from .phases import in_phases, is_too_wide
 from .problem import Conv, as_image, image, padded_shape, stop_unless_finite, unpadded
 from .splitting import LONGEST_SUM, in_parts
 
@@ -117,7 +118,10 @@ def _lower(b: Builder, c: Conv) -> None:
     if _needs_numpy(b, c):
         _by_numpy(b, c)
     elif c.transposed:
-        if is_long or _misses_the_image(c) or not any(slide(b, c, t) for t in _dtypes(c)):
+        if in_phases(b, c, _lower):
+            return
+        suits = not (is_long or _misses_the_image(c) or is_too_wide(c))
+        if not (suits and any(slide(b, c, dtype) for dtype in _dtypes(c))):
             _lower(b, _as_forward(b, c))
     elif is_long:
         in_parts(b, c, _forward)
