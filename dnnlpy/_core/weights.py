@@ -79,6 +79,12 @@ def is_pair_limited(values: Array) -> bool:
     return bool(np.abs(sums).max(initial=0) <= 128)
 
 
+def has_extreme_columns(values: Array, scales: Array) -> bool:
+    """Whether a scale times its int8 column's sum might overflow float32, or be denormal."""
+    extreme = (scales < 1e-30) | (scales > 1e36 / max(len(values), 1))
+    return bool(values[:, np.broadcast_to(extreme, values.shape[1:])].any())
+
+
 def pair_limited_scales(weights: Array) -> Array:
     """A scale for each column, with which its int8 values are exact on CPUs without VNNI too.
 

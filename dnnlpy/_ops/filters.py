@@ -10,7 +10,14 @@ from .._core.convolving import by_channel
 from .._core.dtypes import F32, DTypeLike
 from .._core.naming import public
 from .._core.quantized import Quantized
-from .._core.weights import Pack, PackedFilterWeights, is_pair_limited, pack_form, paired_rows
+from .._core.weights import (
+    Pack,
+    PackedFilterWeights,
+    has_extreme_columns,
+    is_pair_limited,
+    pack_form,
+    paired_rows,
+)
 from .._lowering.convolution.filters import Store
 from .._plan.buffers import sealed
 from .movement import astype
@@ -28,7 +35,10 @@ class FilterPack(Store):
         super().__init__(values, True, is_pair_limited(rows))
         scales = np.broadcast_to(scale, len(values))
         self.scales = by_channel(scales.copy(), values.ndim)
-        self.sums = by_channel((scales * rows.sum(0, dtype=np.int64)).astype(F32), values.ndim)
+        self.sums: Array | None = None  # of each filter's real values, if float32 holds those
+        if not has_extreme_columns(rows, scales):
+            sums = scales * rows.sum(0, dtype=np.int64)
+            self.sums = by_channel(sums.astype(F32), values.ndim)
 
 
 class PackedFilters(PackedFilterWeights):

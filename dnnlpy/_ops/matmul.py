@@ -18,6 +18,7 @@ from .._core.weights import (
     PackedWeights,
     are_filters,
     checked_activations,
+    has_extreme_columns,
     is_pair_limited,
     pack_form,
 )
@@ -105,10 +106,13 @@ class Packed(PackedWeights):
         weights = pack_form(weights, dtype, quantize, dequantize, astype)
         self.shape, self.dtype = weights.shape, weights.dtype
         self.activations = checked_activations(activations, self.dtype)
-        is_limited = isinstance(weights, Quantized) and is_pair_limited(weights.values)
-        self._layout = layout_for(
-            self.shape, PackKind(self.dtype, self.activations is not None, is_limited)
-        )
+        kind = PackKind(self.dtype, self.activations is not None)
+        if isinstance(weights, Quantized):
+            kind = kind._replace(
+                is_pair_limited=is_pair_limited(weights.values),
+                is_extreme=has_extreme_columns(weights.values, weights.scale),
+            )
+        self._layout = layout_for(self.shape, kind)
         self._array = self._layout.store(weights)
         self._product = _operation((), (), self._layout, _NO_ENDING)
 

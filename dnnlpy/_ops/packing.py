@@ -52,7 +52,8 @@ class PackLayout:
         Routine(lower).run((raw, matrix))
         if isinstance(weights, Quantized):
             for view, values in zip(self.columns, column_constants(matrix, weights.scale)):
-                view.resolve([address_of(raw)])[...] = values
+                with np.errstate(over="ignore"):  # an extreme pack uses only the scales
+                    view.resolve([address_of(raw)])[...] = values
         return np.ndarray(self.shape, self.kind.dtype, sealed(raw), strides=(0, 0))
 
     def load(self, stored: Array) -> Array | Quantized:

@@ -110,3 +110,18 @@ def test_int8_filters_never_saturate_across_positions(channels, window):
     x = np.full((1, channels, 9, 40), 255, np.float32)
     actual = dn.conv(x, dn.pack(dn.Quantized(values, 1.0), np.int8))
     assert_close(actual, np.full(actual.shape, 255.0 * values[0].sum(dtype=int)))
+
+
+@pytest.mark.parametrize("activations", [None, np.int16])
+@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize(("weight", "value"), [(2e36, 1e-3), (1e-35, 1e30)])
+def test_int8_columns_whose_sums_are_out_of_range(activations, rows, weight, value):
+    w, x = np.full((256, 3000), weight, np.float32), np.full((rows, 256), value, np.float32)
+    w[1::2, 1], x[1] = -weight, 0
+    x[0, 1::2] = 0
+    expected = x.astype(float) @ w.astype(float)
+    actual = x @ dn.pack(w, np.int8, activations)
+    np.testing.assert_allclose(actual, expected, rtol=0.02, atol=1e-4 * expected.max())
+    filters = dn.pack(w.T[:8, :, None], np.int8)
+    actual = dn.conv(x[:, :, None], filters)[:, :, 0]
+    np.testing.assert_allclose(actual, expected[:, :8], rtol=0.02, atol=1e-4 * expected.max())

@@ -169,4 +169,5 @@ def test_where_follows_numpys_dtypes():
 def test_rms_norm_of_one_row_takes_few_kernels(randn):
     x, scale = randn(1, 576), randn(576)
     assert is_native(dn.rms_norm, x, scale)
+    dn.cache_clear()  # after many values of eps, a new one costs a kernel more
     assert len(dn.explain(dn.rms_norm, x, scale).kernels) <= 3

@@ -24,7 +24,7 @@ def in_bfloat16(b: Builder, c: Conv) -> None:
     convolve(b, c._replace(src=Factor(as_image(b, c.src, BF16))))
 
 
-def in_bytes(b: Builder, c: Conv, scales: Array, sums: Array) -> None:
+def in_bytes(b: Builder, c: Conv, scales: Array, sums: Array | None) -> None:
     """Quantize and convolve one image at a time. `sums` are those of each filter's real values."""
     if c.dst.size == 0 or c.src.view.size == 0:
         convolve(b, c)
@@ -32,7 +32,7 @@ def in_bytes(b: Builder, c: Conv, scales: Array, sums: Array) -> None:
 
     def body(b: Builder, dst: View, src: View, *operands: View) -> None:
         one = c._replace(dst=dst, src=Factor(src), after=rebind(c.after, operands))
-        _one_image(b, one, b.constant(scales), b.constant(-sums))
+        _one_image(b, one, b.constant(scales), None if sums is None else b.constant(-sums))
 
     views, grid = [c.dst, c.src.view, *operands_of(c.after)], c.dst.shape[:1]
     lanes = b.lanes_for(c.cost)
@@ -40,11 +40,11 @@ def in_bytes(b: Builder, c: Conv, scales: Array, sums: Array) -> None:
     tiled(b, grid, (1,), views, body, lanes if is_even(grid, (1,), lanes) else 1, axes)
 
 
-def _one_image(b: Builder, c: Conv, scales: View, negated_sums: View) -> None:
+def _one_image(b: Builder, c: Conv, scales: View, negated_sums: View | None) -> None:
     zero_point, scale = b.temp(()), b.temp(())
     if c.src.view.size <= machine.STAGED_WHOLE:
         c = c._replace(src=Factor(as_image(b, c.src, F32)))
-    if not b.careful and _find_range(b, zero_point, scale, c.src.view):
+    if negated_sums and not b.careful and _find_range(b, zero_point, scale, c.src.view):
         within_memory(b, c, _quantized, zero_point, scale, scales, negated_sums)
         return
     x = as_image(b, c.src, F32)

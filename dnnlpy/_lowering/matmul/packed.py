@@ -31,6 +31,7 @@ class PackKind(NamedTuple):
     dtype: DType
     is_fine: bool = False  # whether an int8 pack keeps 16 bits of the other factor
     is_pair_limited: bool = False  # whether its int8 values are exact without VNNI
+    is_extreme: bool = False  # whether float32 cannot hold its `column_constants`
 
 
 def column_constants(values: Array, scales: Array) -> list[Array]:
@@ -67,7 +68,7 @@ def packed_matmul(
 def _block(kind: PackKind, count: int, b: Builder, p: Product, *parts: View) -> None:
     """`parts` are the `count` slabs, and then the column constants."""
     if kind.dtype == S8:
-        _in_bytes(b, p, kind.is_fine, parts[:count], *parts[count:])
+        _in_bytes(b, p, kind, parts[:count], *parts[count:])
         return
     stored = parts[0].dtype
     if kind.dtype == BF16:
@@ -104,16 +105,19 @@ def _share_columns(b: Builder, p: Product) -> bool:
     return True
 
 
-def _in_bytes(b: Builder, p: Product, is_fine: bool, slabs: Sequence[View], *columns: View) -> None:
-    """Quantize each row of x. If `is_fine`, what rounding leaves over becomes one more row."""
+def _in_bytes(
+    b: Builder, p: Product, kind: PackKind, slabs: Sequence[View], *columns: View
+) -> None:
+    """Quantize each row of x. If it `is_fine`, what rounding leaves over becomes one more row."""
     scales, inverse_sums, scaled_sums = columns
-    x, count = p.left.view, 1 + is_fine
+    x, is_fine = p.left.view, kind.is_fine
+    count = 1 + is_fine
     rows = b.temp((count, *x.shape), U8)
     values, *fine = (rows.narrow(0, index, 1).regroup(x.shape) for index in range(count))
     zero_points, row_scales = (b.temp((*x.shape[:-1], 1)) for _ in range(2))
     quantize(b, x, zero_points, row_scales, values, *fine)
     add_whole = [(Link("linear", 1 / FINE_STEPS, -0.5), None), (ADD, values)]
-    if b.careful:  # with real values throughout, nothing overflows before the result does
+    if b.careful or kind.is_extreme:  # real values overflow only if the result does
         real = b.temp(x.shape)
         elementwise(
             b,
