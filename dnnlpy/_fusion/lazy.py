@@ -164,7 +164,8 @@ class Lazy(Recorded):
     def __setitem__(self, index: Any, value: Any) -> None:
         # NumPy shuffles what is no ndarray by `x[i], x[j] = x[j], x[i]`, which loses a row. Only
         # such compiled code reads and then writes a row while its caller stands still.
-        if type(index) is int and self.trace.last_row == (id(self), index, *_callers_position()):
+        is_row = type(index) is int and type(value) is Lazy and value.owner is not None
+        if is_row and self.trace.last_row == (id(self), index, *_callers_position()):
             raise InvalidArgumentsError(
                 f"{users_line()}: a shuffle in place would lose rows of a recorded value. Write "
                 "x[rng.permutation(len(x))], or under dn.fuse shuffle np.asarray(x)"

@@ -235,7 +235,7 @@ def elu(x: ArrayLike, alpha: float = 1.0, *, out: Output | None = None) -> Array
     Takes any array. The result, in `out` if given, has its shape and float dtype.
     """
     link = post.elu(alpha).link
-    if keeps_changing("elu", link.alpha, x):
+    if keeps_changing("elu", link.alpha, x, out):
         return _leaky(apply_unary(_operation("elu", post.elu().link), x, None), link.alpha, out)
     return apply_unary(_operation("elu", link), x, out)
 

@@ -119,9 +119,9 @@ def log_softmax(x: ArrayLike, axis: int = -1, *, out: Output | None = None) -> A
     return apply_unary(_softmax("log_softmax", as_int(axis, "axis")), x, out)
 
 
-def _with_lasting_eps(x: Any, eps: float) -> tuple[Any, float]:
+def _with_lasting_eps(x: Any, eps: float, *others: Any) -> tuple[Any, float]:
     """For an eps that keeps changing, a power of 2, and x scaled to give the same norm."""
-    if not keeps_changing("eps", eps, x):
+    if not keeps_changing("eps", eps, x, *others):
         return x, eps
     lasting = 2.0 ** (math.frexp(eps)[1] - 1)
     return multiply(x, math.sqrt(lasting / eps)), lasting
@@ -145,7 +145,7 @@ def layer_norm(
     has the shape and float dtype of `x`.
     """
     names = _LAYER_NORM_OPERANDS[scale is not None][shift is not None]
-    x, eps = _with_lasting_eps(x, as_tolerance(eps, "layer_norm: eps"))
+    x, eps = _with_lasting_eps(x, as_tolerance(eps, "layer_norm: eps"), scale, shift, out)
     op = layer_norm_of("layer_norm", names, eps)
     return apply(op, [x, *[v for v in (scale, shift) if v is not None]], out)
 
@@ -163,6 +163,6 @@ def rms_norm(
     `scale` has a value for each column, or is None. The result, in `out` if given, has the shape
     and float dtype of `x`. It is right even where the squares would overflow.
     """
-    x, eps = _with_lasting_eps(x, as_tolerance(eps, "rms_norm: eps"))
+    x, eps = _with_lasting_eps(x, as_tolerance(eps, "rms_norm: eps"), scale, out)
     op = _rms_norm(scale is not None, eps)
     return apply(op, (x,) if scale is None else (x, scale), out)

@@ -201,3 +201,22 @@ def test_a_record_of_a_structured_array_is_a_view():
     x = np.zeros((2, 2), [("a", "f4"), ("b", "i4")])
     x["a"] = 3
     assert dn.freeze(body)(x) == 13 and x["a"].tolist() == [[3, 3], [7, 3]]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda w, x, value: dn.layer_norm(w, x[0], eps=value),
+        lambda w, x, value: dn.rms_norm(w, x[0], eps=value),
+        lambda w, x, value: dn.elu(w, value, out=x * 1),
+    ],
+)
+def test_an_update_is_seen_after_a_setting_has_had_many_values(randn, step):
+    x, w = randn(4, 8), randn(4, 8)
+    for count in range(1, 40):
+        step(w, x, count / 1000)
+    frozen = dn.freeze(lambda x: step(w, x, 0.0777))
+    frozen(x)
+    w *= -1
+    dn.testing.assert_close(frozen(x), step(w, x, 0.0777))
+    dn.cache_clear()
