@@ -38,6 +38,8 @@ def statistic(name: str, x: Array, axes: Shape, ddof: float = 0) -> Array:
     with np.errstate(all="ignore"):
         if name in ("sum", "max", "min"):
             return np.asarray(getattr(x, name)(axes, keepdims=True))
+        if name == "norm":
+            return np.asarray(np.sqrt(np.square(x).sum(axes, keepdims=True)))
         count = math.prod(x.shape[axis] for axis in axes)
         dtype = np.float64 if x.dtype.kind in "biuV" else None
         mean = x.sum(axes, dtype, keepdims=True) / count

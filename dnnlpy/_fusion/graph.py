@@ -55,11 +55,11 @@ def layout_of(view: View) -> Layout:
 class Constant:
     """A Python number as an operand of a float32 step."""
 
-    __slots__ = ("array", "place")
+    __slots__ = ("array",)
+    place = layout((), (), F32, True, 0)
 
     def __init__(self, value: float) -> None:
         self.array = scalar(value, F32, "")
-        self.place = Layout.of(self.array)
 
 
 def _remembered(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -100,7 +100,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     is_euclidean = ord is None or (ord == 2 and (type(axis) is int or x.ndim == 1))
     if not _is_float32(x) or not is_euclidean or type(axis) in (tuple, list):
         return NotImplemented
-    return elementwise.sqrt(reduction.sum(elementwise.square(x), axis, keepdims))
+    return reduction.norm(x, axis, keepdims)
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:

@@ -92,7 +92,7 @@ class AxisOperation(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Statistic(AxisOperation):
-    """A sum, mean, max, min, var or std."""
+    """A sum, mean, max, min, var, std or norm."""
 
     takes_epilogue = True
 
@@ -199,6 +199,7 @@ sum = _reduction("sum", "The sum of the values, which is 0 if there are none.")
 mean = _reduction("mean", "The mean of the values, which is NaN if there are none.")
 max = _reduction("max", "The largest value, or NaN if any is. An empty axis is an error.")
 min = _reduction("min", "The smallest value, or NaN if any is. An empty axis is an error.")
+norm = _reduction("norm", "The Euclidean norm, which the decorators record for NumPy's.")
 argmax = _reduction("argmax", "The index of the first largest value, or of a NaN.", "one axis")
 argmin = _reduction("argmin", "The index of the first smallest value, or of a NaN.", "one axis")
 var = _spread("var", "The variance: the squared distances from the mean, over count - `ddof`.")

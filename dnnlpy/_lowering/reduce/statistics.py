@@ -26,7 +26,7 @@ def _axes(dst: View, src: View) -> Shape:
 
 
 def statistic(b: Builder, dst: View, src: View, name: str, after: Chain, ddof: float = 0) -> None:
-    """dst = after(the sum, mul, mean, max, min, var or std of src)."""
+    """dst = after(the sum, mul, mean, max, min, var, std or Euclidean norm of src)."""
     if dst.size == 0:
         return
     axes, count = _axes(dst, src), src.size // dst.size
@@ -46,6 +46,9 @@ def statistic(b: Builder, dst: View, src: View, name: str, after: Chain, ddof: f
         # If a square has overflowed, the first link stops the plan.
         variance = [(FINITE_OR_NAN, None), (DIV, b.constant(max(count - ddof, 0)))]
         after = [*variance, *[(Link("sqrt"), None)] * (name == "std"), *after]
+    elif name == "norm":
+        reduce_axes(b, value, src, axes, "sum", [(Link("square"), None)])
+        after = [(Link("sqrt"), None), *after]
     else:
         reduce_axes(b, value, src, axes, "sum" if name == "mean" else name)
         if name == "mean":
