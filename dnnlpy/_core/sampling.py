@@ -108,7 +108,8 @@ def linear_taps(size: int, count: int, new: Array, rounds: bool) -> tuple[Array,
 
 def resize(x: Array, mode: ResizeMode, sizes: Shape, in_float32: bool = False) -> Array:
     """Resize the last axes of x. With `in_float32`, linear positions are rounded as a kernel's."""
-    for axis, count in enumerate(sizes, -len(sizes)):
+    axes = enumerate(sizes, -len(sizes))
+    for axis, count in sorted(axes, key=lambda new: new[1] > x.shape[new[0]]):  # shrinking first
         rounds = in_float32 and float32_places_well(mode, x.shape[axis], count)
         x = resized_at(x, mode, axis, count, np.arange(count), rounds)
     return x

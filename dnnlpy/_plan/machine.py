@@ -208,6 +208,7 @@ def gemm_pays(m: int, n: int, k: int, left_is_dense: bool, right_is_dense: bool)
 STAGED_BAND = 512 << 10  # the elements of a band, where a whole image would be copied
 STAGED_WHOLE = 2 * STAGED_BAND  # an image up to this size is not worth cutting
 BAND_OVER_FILTERS = BAND_OVER_WINDOW = 4  # the least, as each band reads both anew
+WIDEST_ROW = 16 << 10  # of a kernel's result; oneDNN 3.2 takes some µs for each column to plan it
 FOLDED_BAND = 2 * TILE
 FOLDING = 200  # flops for a result, at the least
 CONVOLUTION_LANES = 16  # the output channels that keep a kernel's vectors full

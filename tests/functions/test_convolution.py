@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import re
 import weakref
 
 import numpy as np
@@ -293,3 +294,13 @@ def test_a_long_signal_is_upsampled_without_a_strided_kernel(randn, dilation):
     settings = {"stride": 2, "dilation": dilation}
     assert_close(dn.conv_transpose(x, w, **settings)[0, 0], expected)
     assert "conv_strided" not in dn.explain(dn.conv_transpose, x, w, **settings)
+
+
+@pytest.mark.parametrize("function", [dn.conv, dn.conv_transpose])
+def test_no_kernel_gets_a_row_that_takes_seconds_to_plan(randn, function):
+    x, w = randn(1, 16, 100_001), randn(16, 16, 3)
+    twin = getattr(dn.reference, function.__name__)
+    assert_close(function(x, w, padding=1), twin(x, w, padding=1))
+    lines = [line for line in dn.explain(function, x, w, padding=1).split("\n") if "src" in line]
+    widths = [re.search(r"convolution.*-> f32\[1x16x(\d+)", line) for line in lines]
+    assert max(int(width[1]) for width in widths if width) <= 32 << 10

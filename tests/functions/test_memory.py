@@ -168,3 +168,25 @@ def test_a_large_group_is_not_copied(channels_last, dtype):
     with dn.threads(2):
         result, peak = with_peak(lambda: dn.group_norm(x, 1, filters(x, 8)))
     assert peak - result.nbytes < 5 << 20
+
+
+ODD_GEOMETRIES = {
+    "one axis grows as another shrinks": lambda x: dn.resize(x((1, 1, 2, 20011)), (20011, 2)),
+    "the same with NaN": lambda x: dn.resize(x((1, 1, 2, 5003)) * np.nan, (5003, 2), "linear"),
+    "a long stride": lambda x: dn.conv(
+        x((1, 64, 7)), x((128, 1, 1024)), stride=4096, dilation=2, padding=8190, groups=64
+    ),
+    "mostly padding": lambda x: dn.conv(
+        x((17, 64, 101)), x((64, 2, 400)), stride=100, dilation=128, padding=25536, groups=32
+    ),
+    "stride and dilation": lambda x: dn.conv_transpose(
+        x((2, 128, 101)), x((128, 3, 1025)), stride=512, dilation=2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ODD_GEOMETRIES)
+def test_small_operands_need_no_huge_intermediate(name):
+    with dn.threads(2):
+        _, peak = with_peak(lambda: ODD_GEOMETRIES[name](lambda shape: np.ones(shape, F32)))
+    assert peak < 60 << 20

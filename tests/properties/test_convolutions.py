@@ -10,6 +10,7 @@ from cases import BF16, F32, FLOATS, NOT_FINITE, S8, S32, U8, check_close, prope
 import dnnlpy as dn
 from dnnlpy import reference
 from dnnlpy._lowering.convolution import phases
+from dnnlpy._plan import machine
 
 
 def geometry(case, transposed=False):
@@ -165,10 +166,13 @@ def test_objects(case):
 
 
 @property_test
-def test_strides_as_phases(case):
+def test_as_if_rows_were_long(case):
     dn.cache_clear()
     try:
-        with mock.patch.object(phases, "_WIDEST_STRIDED", 0):
+        with (
+            mock.patch.multiple(phases, _WIDEST_STRIDED=0, _WIDEST=case.pick(0, 512)),
+            mock.patch.multiple(machine, WIDEST_ROW=case.pick(2, 9), BAND_OVER_WINDOW=0),
+        ):
             case.pick(test_floats, test_objects, test_integers).check(case)
     finally:
         dn.cache_clear()

@@ -23,6 +23,8 @@ from ..matmul.product import Factor
 from .filters import Filters
 from .problem import Conv, Lower, as_image, image, is_channels_last, stop_unless_finite
 
+_MOST_ZEROS = 4 << 20
+
 
 def _sizes(c: Conv) -> tuple[int, int, int]:
     """The positions in a block of dst and in one of src, and the blocks that a window spans."""
@@ -33,13 +35,20 @@ def _sizes(c: Conv) -> tuple[int, int, int]:
 
 def shortens(c: Conv) -> bool:
     """Whether the folded window is at most as long as the real one. Dilation can lengthen it."""
-    return _sizes(c)[2] <= c.geometry.window[-1]
+    return _sizes(c)[2] <= c.geometry.window[-1] and _has_room(c)
+
+
+def _has_room(c: Conv) -> bool:
+    """Whether the folded filters are not mostly zeros, as a long stride or dilation makes them."""
+    block, step, span = _sizes(c)
+    rows, taps = math.prod(c.filters.shape[:-1]), c.filters.shape[-1]
+    return rows * block * (step * span - 2 * taps) <= _MOST_ZEROS
 
 
 @optional
 def folding_pays(c: Conv) -> bool:
     block, _, span = _sizes(c)
-    if c.transposed or c.dst.shape[-1] < 2 * block:
+    if c.transposed or c.dst.shape[-1] < 2 * block or not _has_room(c):
         return False
     return machine.folding_pays(c.filters.shape, c.geometry.strides[-1], span, c.dst.size)
 

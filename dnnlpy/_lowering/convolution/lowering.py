@@ -11,6 +11,7 @@ from ..._core.convolving import convolve as formula
 from ..._core.dtypes import BF16, BYTES, F32, F64, S8, S32, U8, DType
 from ..._core.geometry import Geometry
 from ..._ffi.features import has_vnni
+from ..._plan import machine
 from ..._plan.blocked import is_whole
 from ..._plan.builder import Builder
 from ..._plan.views import View
@@ -130,6 +131,15 @@ def _lower(b: Builder, c: Conv) -> None:
 
 
 def _forward(b: Builder, c: Conv) -> None:
+    width = c.dst.shape[-1]
+    if width > 2 * machine.WIDEST_ROW and c.can_go_in_bands and not folding_pays(c):
+        elements = max(c.dst.size, c.src.view.size) // c.dst.shape[0]
+        c.in_bands(b, _whole_rows, elements * machine.WIDEST_ROW // width)
+    else:
+        _whole_rows(b, c)
+
+
+def _whole_rows(b: Builder, c: Conv) -> None:
     pays = folding_pays(c)
     if not pays and _by_kernel(b, c):
         return

@@ -47,6 +47,12 @@ class Conv(NamedTuple):
     def cost(self) -> Cost:
         return convolution_cost(self.dst, self.src.view, self.filters.shape, self.transposed)
 
+    @property
+    def can_go_in_bands(self) -> bool:
+        """Whether its images are plain, and any zero points and scales the same at each place."""
+        vary = any(any(view.strides[:1] + view.strides[2:]) for view in self.src.views()[1:])
+        return not (vary or self.dst.blocked or self.src.view.blocked)
+
     def in_bands(
         self, b: Builder, lower: Callable[..., None], elements: int, lanes: int = 1, *whole: View
     ) -> None:
@@ -89,13 +95,13 @@ def within_memory(b: Builder, c: Conv, lower: Callable[..., None], *whole: View)
     src, filter_size = c.src.view, math.prod(c.filters.shape)
     band = machine.STAGED_BAND // (8 if b.careful else 1)  # NumPy makes several float64 copies
     elements = max(band, machine.BAND_OVER_FILTERS * filter_size)
-    is_small = max(c.dst.size, src.size) <= 2 * elements or not c.dst.size
-    shifts_vary = any(any(view.strides[:1] + view.strides[2:]) for view in c.src.views()[1:])
-    if not (is_small or shifts_vary or c.dst.blocked or src.blocked):
+    padded_size = src.size if c.transposed else math.prod(padded_shape(src.shape, c.geometry))
+    is_small = max(c.dst.size, padded_size) <= 2 * elements or not (c.dst.size and src.size)
+    if c.can_go_in_bands and not is_small:
         trial = make_plan(lambda b: lower(b, c, *whole), b.threads, b.careful, recovers=False)
         one_copy = src.size * src.dtype.itemsize * (not is_channels_last(src))
         if trial.arena_bytes > one_copy + 8 * elements or b.careful:
-            c.in_bands(b, lower, elements, 1, *whole)
+            c.in_bands(b, lower, elements * src.size // padded_size, 1, *whole)
             return
     lower(b, c, *whole)
 

@@ -70,7 +70,7 @@ def _tile(b: Builder, dst: View, src: View, algorithm: PoolingAlgorithm, g: Geom
     rank = len(g.window)
     sizes, places = (view.shape[-rank - 1 : -1] for view in (src, dst))
     sliding = [
-        _slides(g.window[i], sizes[i], places[i], math.prod(src.shape[i - rank :]))
+        _slides(_of_axis(g, i), sizes[i], places[i], math.prod(src.shape[i - rank :]))
         for i in range(rank)
     ]
     if why := _obstacle(b, src, algorithm, g, sliding):
@@ -182,8 +182,11 @@ def _is_regular(g: Geometry, size: int, places: int) -> bool:
 
 
 @machine.optional
-def _slides(window: int, size: int, places: int, channels: int) -> bool:
-    return window > 1 and size > 0 and machine.sliding_pays(window * places / size, channels)
+def _slides(g: Geometry, size: int, places: int, channels: int) -> bool:
+    """Whether to build the windows of this axis from shorter ones."""
+    (window,), (gap,) = g.window, g.dilations
+    share = places / max(size, 1) if _is_regular(g, size, places) else 1  # of all windows
+    return window > 1 and machine.sliding_pays(window * share, channels * gap)
 
 
 @machine.optional
@@ -198,7 +201,7 @@ def _one_axis(
     """Pool (outer, length, inner) along its middle axis."""
     (outer, size, inner), places = src.shape, dst.shape[1]
     (window,), (stride,), (gap,), (before,), _ = g
-    slides = algorithm != "avg_exclude_padding" and _slides(window, size, places, inner)
+    slides = algorithm != "avg_exclude_padding" and _slides(g, size, places, inner)
     if not slides and _is_regular(g, size, places):
         _by_kernel(b, dst, src, algorithm, g, is_last)
         return

@@ -44,7 +44,7 @@ def _tile(b: Builder, dst: View, src: View, mode: ResizeMode, rank: int) -> None
     if old == new:
         copy(b, dst, src)
         return
-    if b.careful or math.prod(map(max, old, new)) * src.shape[-1] > LARGEST_IMAGE:
+    if b.careful or max(math.prod(old), math.prod(new)) * src.shape[-1] > LARGEST_IMAGE:
         why = (
             "oneDNN multiplies infinity by 0" if b.careful else "the image is too large for oneDNN"
         )
