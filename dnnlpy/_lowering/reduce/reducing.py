@@ -8,7 +8,7 @@ from ..._core.dtypes import F32
 from ..._ffi.features import vector_lanes
 from ..._plan import machine
 from ..._plan.builder import Builder
-from ..._plan.machine import TILE
+from ..._plan.machine import TILE, Cost
 from ..._plan.views import View, merge_axes
 from ..chains import Chain, map_operands, operands_of, rebind
 from ..elementwise.lowering import elementwise
@@ -63,7 +63,7 @@ def reduce_rows(
     dst = dst or b.temp((*outer, 1), F32, order)
     if _folded(b, dst, src, algorithm, before):
         return dst
-    longest, elements = _piece(src, algorithm, is_staged=bool(before) or src.dtype != F32)
+    longest, elements = _piece(b, src, algorithm, is_staged=bool(before) or src.dtype != F32)
 
     def tile(b: Builder, dst: View, src: View, *operands: View) -> None:
         if before or src.dtype != F32:
@@ -100,14 +100,18 @@ def reduce_rows(
     return reduce_rows(b, parts, algorithm, dst=dst)
 
 
-def _piece(src: View, algorithm: str, is_staged: bool) -> tuple[int, int]:
+def _piece(b: Builder, src: View, algorithm: str, is_staged: bool) -> tuple[int, int]:
     """How much of a row one stage takes, and the elements of a tile."""
     length, columns = src.shape[-1], columns_of(src)
     if columns >= 16:  # a tile is one piece of all neighbouring rows, so one block of memory
         limit = _LONGEST_COLUMN if algorithm == "sum" else _LONGEST_ROW
-        unit, most = (SLICES * 2, 2 * TILE) if is_staged else (SLICES**2, 16 * TILE)
+        unit, most = (SLICES * 2, 4 * TILE) if is_staged else (SLICES**2, 16 * TILE)
         longest = min(round_up(ceil_div(2 * TILE, columns), unit), limit)
         longest = min(length, limit) if length < 2 * longest else longest
+        pieces, lanes = ceil_div(length, longest), b.lanes_for(Cost(src.size * machine.REDUCE))
+        if is_staged and length > 2 * unit and pieces < 4 * lanes:
+            # Lanes that shared a piece would each have to gather their part of it.
+            longest = max(length // round_up(pieces, lanes), unit)
         return longest, min(max(longest * columns, TILE), most)
     limit = _LONGEST_SUM if algorithm == "sum" else _LONGEST_ROW
     elements = TILE if is_staged or columns > 1 or length < 16 else 4 * TILE
