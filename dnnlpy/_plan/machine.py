@@ -45,6 +45,7 @@ FUSED_TILE_BYTES = L2_BYTES * 3 // 4  # of the largest intermediate of a run of 
 # Elementwise work.
 SHORT_ROW = 256  # oneDNN spends more on starting a shorter row than on computing it
 LONG_ROW = 2048
+LONE_ROW = 4096  # from here on, a kernel call for each row beats gathering rows with gaps
 MANY_ROWS = 256  # starting this many takes longer than expanding an operand
 LARGEST_EXPANSION = 256 << 10  # of a broadcast operand
 SMALLEST_OUTER_PRODUCT = 64 << 10

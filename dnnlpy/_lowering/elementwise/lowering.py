@@ -9,7 +9,7 @@ import math
 from ..._core.dtypes import F32, S32
 from ..._plan.builder import Builder
 from ..._plan.loops import tiled
-from ..._plan.machine import LONE_KERNEL_TILE, NUMPY_TILE, TILE, Cost
+from ..._plan.machine import LONE_KERNEL_TILE, LONE_ROW, NUMPY_TILE, TILE, Cost
 from ..._plan.sharing import chunk_for
 from ..._plan.views import View, simplify
 from ..chains import (
@@ -66,6 +66,9 @@ def _in_tiles(b: Builder, dst: View, src: View, chain: Chain) -> None:
     by_numpy = any(not has_kernel(link) and link.name not in COMPOSED for link, _ in chain)
     by_numpy = by_numpy or b.careful or any(map(is_read_by_numpy, views))
     elements = LONE_KERNEL_TILE if one_kernel else NUMPY_TILE if by_numpy else TILE
+    has_gaps = any(v.ndim > 1 and v.strides[-1] == F32.itemsize and not form_of(v) for v in views)
+    if has_gaps and dst.shape[-1] >= LONE_ROW and not by_numpy:
+        block = dst.shape[-1]
     # A tile of one matrix keeps each operand in a form that needs no gathering.
     chunk = chunk_for(dst.shape, min(elements, block) if block >= 2048 else elements, lanes)
 

@@ -109,9 +109,9 @@ def _piece(b: Builder, src: View, algorithm: str, is_staged: bool) -> tuple[int,
         longest = min(round_up(ceil_div(2 * TILE, columns), unit), limit)
         longest = min(length, limit) if length < 2 * longest else longest
         pieces, lanes = ceil_div(length, longest), b.lanes_for(Cost(src.size * machine.REDUCE))
-        if is_staged and length > 2 * unit and pieces < 4 * lanes:
+        if (is_staged or algorithm != "sum") and length > 4 * SLICES and pieces < 4 * lanes:
             # Lanes that shared a piece would each have to gather their part of it.
-            longest = max(length // round_up(pieces, lanes), unit)
+            longest = max(length // round_up(pieces, lanes), 2 * SLICES)
         return longest, min(max(longest * columns, TILE), most)
     limit = _LONGEST_SUM if algorithm == "sum" else _LONGEST_ROW
     elements = TILE if is_staged or columns > 1 or length < 16 else 4 * TILE
@@ -152,6 +152,5 @@ def _folded(b: Builder, dst: View, src: View, algorithm: str, before: Chain) -> 
 
 def runs_across_rows(view: View) -> bool:
     """Whether the rows lie side by side in memory, as the columns of a row-major matrix do."""
-    axes = zip(view.shape[:-1], view.strides)
-    side_by_side = any(size >= 16 and stride == view.dtype.itemsize for size, stride in axes)
-    return side_by_side and view.shape[-1] > 1 and view.size >= 4096
+    side_by_side = columns_of(view) >= 16 and view.dtype.itemsize in view.strides[:-1]
+    return side_by_side and view.size >= 4096
