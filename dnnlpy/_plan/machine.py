@@ -181,13 +181,27 @@ def dots_pay(m: int, n: int, k: int) -> bool:
         # Nanoseconds for a row. The kernel for one vector takes a row's last few values singly.
         gemv, dots = 0.7 + 0.035 * k + 0.8 * (k % 4), 0.7 + k * (0.025 if has_avx512() else 0.085)
         return m * (gemv - dots) > 500
-    shortest, smallest = (16 * n, 1 << 18) if n > 1 else (128, 1 << 20)
-    return (has_avx512() or n > 1) and n <= 4 and m >= 128 and k >= shortest and m * k >= smallest
+    fewest, shortest, smallest = (16, 16 * n, 1 << 15) if n > 1 else (128, 128, 1 << 20)
+    return (
+        (has_avx512() or n > 1) and n <= 4 and m >= fewest and k >= shortest and m * k >= smallest
+    )
+
+
+def flipping_pays(few: int, many: int, k: int) -> bool:
+    """Whether to transpose a product's result, and not its long factor."""
+    return few <= 64 and many >= 16 * few and k >= 4 * few
 
 
 def single_dots_pay(m: int, n: int, k: int) -> bool:
     """Whether that kernel repays a call for each matrix of a batch."""
     return m <= 4 and n * k >= 1 << 13
+
+
+def few_dots_pay(m: int, n: int, k: int) -> bool:
+    """Whether gemm beats brgemm, which would leave lanes idle, on factors that both run along K."""
+    if n == 1:
+        return k >= 700 or (k >= 64 and m * k >= 4096)
+    return m <= 16 and n <= 12 and k >= 160
 
 
 def gemm_pays(m: int, n: int, k: int, left_is_dense: bool, right_is_dense: bool) -> bool:

@@ -203,3 +203,17 @@ def test_few_rows_by_transposed_matrices(case):
     count, rows, (n, k) = case.pick(2, 3), case.pick(1, 3, 4), case.pick((130, 64), (2050, 9))
     b = operand(case, (count, n, k)).mT
     check_product(case, operand(case, (count, rows, k)), b, b, (count, rows, n))
+
+
+@property_test(kernels=0.8)
+def test_stacks_with_few_columns(case):
+    batch, n = case.pick((5,), (2, 3), (), (40,)), case.pick(1, 1, 2, 3, 8, 11)
+    m, k = case.pick((2, 720), (9, 170), (70, 65), (200, 37), (37, 1100), (600, 5))
+
+    def factor(batch, rows, columns):
+        if case.chance(2):
+            return operand(case, (*batch, columns, rows)).mT
+        return operand(case, (*batch, rows, columns))
+
+    a, b = factor(batch, m, k), factor(case.pick(batch, ()), k, n)
+    check_product(case, a, b, b, (*batch, m, n))

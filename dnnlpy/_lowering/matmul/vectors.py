@@ -6,7 +6,7 @@ from ..._core.algorithms import FINITE_OR_NAN
 from ..._core.dtypes import F32, FLOATS
 from ..._plan import machine
 from ..._plan.builder import Builder
-from ..._plan.machine import optional
+from ..._plan.machine import flipping_pays, optional
 from ..._plan.sharing import chunk_for
 from ..._plan.views import View
 from ..chains import MUL, map_operands
@@ -43,14 +43,15 @@ def _is_flipped(view: View) -> bool:
 @optional
 def transpose(b: Builder, p: Product, lower: Lower) -> bool:
     """Compute right.T @ left.T, where the kernel would spend its time copying a flipped factor."""
-    m, n, _ = p.sizes
-    if p.batch or p.right.view.blocked or p.right.view.dtype not in FLOATS:
+    m, n, k = p.sizes
+    if p.right.view.blocked or p.right.view.dtype not in FLOATS:
         return False
-    few_rows = 4 < m <= 64 and n >= 16 * m and _is_flipped(p.right.view)
-    few_columns = 1 < n <= 64 and m >= 16 * n and _is_flipped(p.left.view)
-    if _is_flipped(p.dst):
+    few_rows = m > 4 and not p.batch and _is_flipped(p.right.view)
+    few_columns = (n <= 8 if p.batch else n > 1) and _is_flipped(p.left.view)
+    pays = (few_rows and flipping_pays(m, n, k)) or (few_columns and flipping_pays(n, m, k))
+    if (_is_flipped(p.dst) and not p.batch) or (pays and n == 1):
         lower(b, p.transposed())
-    elif few_rows or few_columns:
+    elif pays:
         in_two_steps(b, p.transposed(), 0, lower)
     else:
         return False
