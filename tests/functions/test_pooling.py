@@ -94,12 +94,15 @@ def test_long_sliding_windows(randn, shape, stride, window):
 
 
 @pytest.mark.parametrize("arrange", [np.asarray, channels_last])
-@pytest.mark.parametrize("sizes", [(40, 50), (5000,), (2, 3, 2, 3)])
-def test_group_norm_of_a_small_spread_about_a_large_mean(randn, arrange, sizes):
-    x = randn(2, 32, *sizes) + 1e5
+@pytest.mark.parametrize("sizes", [(40, 50), (5000,), (9001,), (2, 3, 2, 3)])
+@pytest.mark.parametrize("mean", [1e5, 1e7])
+def test_group_norm_of_a_small_spread_about_a_large_mean(randn, arrange, sizes, mean):
+    x, scale, shift = randn(2, 32, *sizes) + mean, randn(32), randn(32)
     rows = x.astype(np.float64).reshape(2, 4, -1)
     expected = (rows - rows.mean(-1, keepdims=True)) / rows.std(-1, keepdims=True)
     assert_close(dn.group_norm(arrange(x), 4, eps=0), expected.reshape(x.shape))
+    expected = (expected.reshape(x.shape).swapaxes(1, -1) * scale + shift).swapaxes(1, -1)
+    assert_close(dn.group_norm(arrange(x), 4, scale, shift, eps=0), expected)
 
 
 CALLS = [

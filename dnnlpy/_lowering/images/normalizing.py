@@ -6,9 +6,8 @@ from functools import partial
 
 from ..._core import sampling
 from ..._core.algorithms import FINITE_OR_NAN, Link
-from ..._core.arrays import Array, Shape
+from ..._core.arrays import Array
 from ..._core.dtypes import F32, FLOATS
-from ..._core.geometry import Geometry, channels_last
 from ..._plan import machine
 from ..._plan.builder import Builder
 from ..._plan.loops import tiled
@@ -19,10 +18,11 @@ from ..chains import ADD, MUL, SUB, Chain, operands_of, rebind
 from ..copy.casting import assign
 from ..copy.copying import copy, dense_copy
 from ..elementwise.lowering import elementwise
-from ..reduce.normalizing import layer_norm
+from ..reduce.normalizing import LONGEST_ROW, layer_norm
 from ..reduce.reducing import reduce_rows
 from .layouts import is_channels_last, order_like, with_plain_views
-from .pooling import LONGEST_SUM, pool
+
+_SQUARE = Link("square")
 
 
 def _affine(scale: View | None, shift: View | None) -> Chain:
@@ -52,21 +52,20 @@ def group_norm(
         dense_copy(b, view.broadcast_to((channels,))).regroup((*shape[1:3], 1))
         for view in operands_of(after)
     ]
-    # By rows, a group that is not dense float32 would be copied whole.
-    is_plain = all(view.dtype == F32 and view.is_dense for view in (x, result))
-    is_large = math.prod(shape[2:]) > machine.STAGED_WHOLE
-    across = (is_channels_last(src) or (is_large and not is_plain)) and shape[-1] > 1
-    grid, lanes = shape[: 1 if across else 2], b.lanes_for(Cost(dst.size * machine.GROUP_NORM))
+    interleaved = is_channels_last(src) and shape[-1] > 1
+    # By rows, the scale and the shift take a pass of their own, which pays only beside one kernel.
+    across = interleaved or (math.prod(shape[2:]) > LONGEST_ROW and shape[-1] > 1)
+    grid, lanes = shape[: 1 if interleaved else 2], b.lanes_for(Cost(dst.size * machine.GROUP_NORM))
     chunk = chunk_for(grid, machine.IMAGE_TILE * math.prod(grid) // dst.size, lanes)
     if not is_even(grid, chunk, lanes):
         chunk, lanes = grid, 1
 
-    normalize = partial(_across_channels, sizes=dst.shape[2:]) if across else _by_rows
+    normalize = _across_channels if across else _by_rows
 
     def tile(b: Builder, dst: View, src: View, *operands: View) -> None:
         normalize(b, dst, src, rebind(after, operands), eps)
 
-    group = None if across else 1
+    group = None if interleaved else 1
     axes: list[Sequence[int | None]] = [(0, group, None, None)] * 2
     axes += [(group, None, None)] * len(operands)
     tiled(b, grid, chunk, [result.regroup(shape), x, *operands], tile, lanes, axes, redoable=True)
@@ -84,10 +83,8 @@ def _by_rows(b: Builder, dst: View, src: View, after: Chain, eps: float) -> None
         elementwise(b, dst, normal, after)
 
 
-def _across_channels(
-    b: Builder, dst: View, src: View, after: Chain, eps: float, sizes: Shape
-) -> None:
-    """As `_by_rows`, by way of each channel's mean. The pixels make an image of `sizes`.
+def _across_channels(b: Builder, dst: View, src: View, after: Chain, eps: float) -> None:
+    """As `_by_rows`, by way of each channel's sums.
 
     Less one of its own values, a group sums accurately however large its mean is.
     """
@@ -96,49 +93,34 @@ def _across_channels(
         b.numpy(partial(_by_formula, after, eps), views, "rows", "the variance may overflow")
         return
 
-    def by_channel(view: View) -> View:
-        return dense_copy(b, view.broadcast_to((*src.shape[:3], 1)))
+    def by_channel(view: View, chain: Chain = ()) -> View:
+        elementwise(b, values := b.temp((*src.shape[:3], 1)), view, chain)
+        return values
+
+    def group_means(before: Chain) -> View:
+        sums = dense_copy(b, reduce_rows(b, src, "sum", before)).regroup(src.shape[:3])
+        share = Link("linear", 1 / math.prod(src.shape[2:]))
+        return by_channel(reduce_rows(b, sums, "sum").expand_dims(-1), [(share, None)])
 
     first = by_channel(src.narrow(2, 0, 1).narrow(3, 0, 1))
-    work, shifted = src, [(SUB, first)]
-    if is_staged := src.size <= machine.STAGED_WHOLE:
-        elementwise(b, work := b.temp(src.shape, F32, (0, 3, 1, 2)), src, shifted)
-        shifted = []
-    mean = by_channel(_group_means(b, work, shifted, sizes))
-    squared = [*shifted, (SUB, mean), (Link("square"), None)]
-    if is_staged:
-        elementwise(b, work, work, squared)
-        squared = []
-    variance = by_channel(_group_means(b, work, squared, sizes))
-    elementwise(b, variance, variance, [(FINITE_OR_NAN, None)])
+    offset = group_means([(SUB, first)])
+    mean = by_channel(first, [(ADD, offset)])
+    excess = by_channel(mean, [(SUB, first), (SUB, offset)])  # of the rounded mean over the true
+    squares = group_means([(SUB, mean), (_SQUARE, None)])
+    surplus = by_channel(excess, [(_SQUARE, None)])
+    variance = by_channel(squares, [(SUB, surplus), (FINITE_OR_NAN, None)])
     given = dict(after)
-    rest = _rescaling(b, variance, given.get(MUL), given.get(ADD), eps)
-    elementwise(b, dst, src, [(SUB, first), (SUB, mean), *rest])
+    factor = _factor(b, variance, given.get(MUL), eps)
+    shift = by_channel(excess, [(MUL, factor), *_affine(None, given.get(ADD))])
+    elementwise(b, dst, src, [(SUB, mean), (MUL, factor), (ADD, shift)])
 
 
-def _group_means(b: Builder, src: View, before: Chain, sizes: Shape) -> View:
-    """The mean of each group of before(src), by way of its channels."""
-    images, groups, width, pixels = src.shape
-    channels, ones = (images, groups * width), (1,) * len(sizes)
-    if not before and len(sizes) <= 3 and max(sizes) <= LONGEST_SUM:
-        parts, count = b.temp((*channels, *ones), F32, channels_last(2 + len(sizes))), width
-        whole = Geometry(sizes, ones, ones, (0,) * len(sizes), (0,) * len(sizes))
-        pool(b, parts, src.regroup((*channels, *sizes)), "avg_include_padding", whole)
-    else:
-        parts, count = reduce_rows(b, src, "sum", before), width * pixels
-    means = reduce_rows(b, dense_copy(b, parts).regroup((images, groups, width)), "sum")
-    elementwise(b, means, means, [(Link("linear", 1 / count), None)])
-    return means.expand_dims(-1)
-
-
-def _rescaling(
-    b: Builder, variance: View, scale: View | None, shift: View | None, eps: float
-) -> Chain:
-    """The chain that finishes centred values. It multiplies, which is faster than dividing."""
+def _factor(b: Builder, variance: View, scale: View | None, eps: float) -> View:
+    """What to multiply centred values by, which is faster than dividing them."""
     factor = b.temp(variance.shape)
     root = [(link, None) for link in (Link("linear", 1, eps), Link("sqrt"), Link("pow", 1, -1))]
     elementwise(b, factor, variance, [*root, *_affine(scale, None)])
-    return _affine(factor, shift)
+    return factor
 
 
 def _by_formula(after: Chain, eps: float, dst: Array, src: Array, *operands: Array) -> None:
@@ -155,8 +137,8 @@ def batch_norm(
     if dst.size == 0:
         return
     channels = dst.shape[1]
-    rest = _rescaling(b, given["variance"], given.get("scale"), given.get("shift"), eps)
-    chain = [(SUB, given["mean"]), *rest]
+    factor = _factor(b, given["variance"], given.get("scale"), eps)
+    chain = [(SUB, given["mean"]), *_affine(factor, given.get("shift"))]
     vectors = [
         view.broadcast_to((channels,)).regroup((channels, *[1] * (dst.ndim - 2)))
         for view in operands_of(chain)

@@ -28,7 +28,7 @@ from ..elementwise.lowering import elementwise
 from .reducing import reduce_rows, runs_across_rows
 from .rows import as_matrix, for_rows
 
-_LONGEST_ROW = 1 << 16  # that a kernel sums accurately
+LONGEST_ROW = 1 << 16  # that a kernel sums accurately
 _LOG = Link("log")
 # The layer norm kernel's rounding of a mean shows in a row whose spread is this many times smaller.
 _LARGEST_MEAN = 8
@@ -96,7 +96,7 @@ def softmax(b: Builder, dst: View, src: View, axis: int, log: bool = False) -> N
     dst, src = dst.transpose(last), src.transpose(last)
     in_steps = partial(_softmax_in_steps, log=log)
     # The kernel for log_softmax can give a probability above 1.
-    if dst.shape[-1] > _LONGEST_ROW or runs_across_rows(src) or log:
+    if dst.shape[-1] > LONGEST_ROW or runs_across_rows(src) or log:
         in_steps(b, dst, src)
         return
     if (
@@ -133,7 +133,7 @@ def layer_norm(
     given = {name: view for name, view in (("scale", scale), ("shift", shift)) if view is not None}
     shared = {name: dense_copy(b, view.broadcast_to((length,))) for name, view in given.items()}
     formula = partial(formulas.layer_norm, scale=None, shift=None, eps=eps)
-    if length <= _LONGEST_ROW:
+    if length <= LONGEST_ROW:
         attempt = partial(_layer_norm_kernel, eps=eps)
         _normalize(b, dst, src, attempt, formula, shared, machine.LAYER_NORM, centre=True)
     elif b.careful:
