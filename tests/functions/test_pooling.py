@@ -105,6 +105,12 @@ def test_group_norm_of_a_small_spread_about_a_large_mean(randn, arrange, sizes, 
     assert_close(dn.group_norm(arrange(x), 4, scale, shift, eps=0), expected)
 
 
+@pytest.mark.parametrize("arrange", [np.asarray, channels_last])
+def test_group_norm_with_an_infinite_scale(randn, arrange):
+    x, scale = arrange(np.sign(randn(1, 4, 40_000))), np.float32([INF, 1, 1, -INF])
+    assert (dn.group_norm(x, 2, scale)[0, ::3] == x[0, ::3] * scale[::3, None]).all()
+
+
 CALLS = [
     lambda x: dn.max_pool(x, 3, 2, 1),
     lambda x: dn.max_pool(x, 3, 1, dilation=2),

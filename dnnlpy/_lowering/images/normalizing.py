@@ -111,7 +111,8 @@ def _across_channels(b: Builder, dst: View, src: View, after: Chain, eps: float)
     variance = by_channel(squares, [(SUB, surplus), (FINITE_OR_NAN, None)])
     given = dict(after)
     factor = _factor(b, variance, given.get(MUL), eps)
-    shift = by_channel(excess, [(MUL, factor), *_affine(None, given.get(ADD))])
+    scaled: Chain = [(MUL, factor), (FINITE_OR_NAN, None)]  # an infinite factor stops the plan
+    shift = by_channel(excess, [*scaled, *_affine(None, given.get(ADD))])
     elementwise(b, dst, src, [(SUB, mean), (MUL, factor), (ADD, shift)])
 
 
