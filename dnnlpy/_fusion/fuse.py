@@ -9,8 +9,9 @@ from numpy import ndarray
 
 from .._core.errors import Error, InvalidTypeError
 from .lazy import Lazy
+from .recorded import unwrap
 from .running import evaluate
-from .trace import Trace, unwrap
+from .trace import Trace
 
 P = ParamSpec("P")
 R = TypeVar("R")

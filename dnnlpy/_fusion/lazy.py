@@ -18,9 +18,9 @@ from .._ops.movement import COPY, astype
 from .containers import mapped
 from .graph import Layout, indexed, reshaped, viewed
 from .numpy_steps import WRITERS, has_fixed_shape
+from .recorded import Recorded, unwrap
 from .shortcuts import FOR_FIRST, FOR_SECOND, reduction
 from .spellings import METHODS, REDUCTIONS, SPELLINGS
-from .trace import Recorded, unwrap
 
 _FLOATS, _CONVERTED = {*FLOATS}, {*FLOATS, *INTEGERS, BOOL}
 _ADVANCED = object()  # an item of an index that makes no view

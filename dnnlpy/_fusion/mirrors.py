@@ -14,7 +14,8 @@ from .._core.errors import InvalidArgumentsError
 from .._ffi.programs import address_of
 from .._plan.views import View
 from .graph import Layout, Root, layout_of
-from .trace import Function, Recorded
+from .recorded import Recorded
+from .trace import Function
 
 
 class Applied(NamedTuple):

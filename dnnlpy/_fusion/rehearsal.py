@@ -24,9 +24,10 @@ from .lazy import Lazy
 from .mirrors import Applied, Mirror, first_fill, from_view, layouts_for, to_view
 from .numpy_steps import WRITERS, Hole, NumpyCall, filled_in, try_out
 from .ownership import held_only_by
+from .recorded import Recorded
 from .running import evaluate
 from .snapshots import Snapshot
-from .trace import ARRAY_TYPES, Function, Options, Recorded, Trace, of_dtypes
+from .trace import ARRAY_TYPES, Function, Options, Trace, of_dtypes
 
 _NEEDS_VALUES = "this needs an array's values, and later calls do not run the body to get them"
 _CAUSES = {

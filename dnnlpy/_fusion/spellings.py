@@ -17,7 +17,8 @@ from .._ops.joining import concatenate
 from .._ops.matmul import Packed, matmul
 from .._ops.selection import where
 from .einsum import contraction
-from .trace import ARRAY_TYPES, Recorded
+from .recorded import Recorded
+from .trace import ARRAY_TYPES
 
 Spelling = Callable[..., Any]
 _WIDE_FLOATS = tuple(map(np.dtype, "dgFDG"))

@@ -1,4 +1,4 @@
-"""The trace of one call of a fused function, and the values that record into it."""
+"""The trace of one call of a fused function."""
 
 import sys
 from _thread import RLock
@@ -12,94 +12,21 @@ from numpy import ndarray
 
 from .._core.arrays import Array
 from .._core.dtypes import FLOATS
-from .._core.errors import InvalidArgumentsError
-from .._ops.dispatch import Deferred, apply, as_operand, users_line
+from .._ops.dispatch import users_line
 from .._ops.operation import Operation
 from .._plan.buffers import can_change
 from .._plan.cache import memoized
 from .._plan.machine import SNAPSHOT_BYTES, snapshot_pays
 from .._plan.reports import LISTENERS, Break, report
-from .containers import mapped, replaced
-from .graph import Constant, Layout, Node, Root, Signature, layout, signature
+from .containers import mapped
+from .graph import Constant, Layout, Node, Root, Signature, layout
+from .recorded import Recorded, unwrap
 from .sparing import spare_operands
 
 Evaluate = Callable[[Any, Sequence[Array]], Sequence[Array]]  # takes the fields of a Graph
 Function = Callable[..., Any]
 Options = dict[str, Any]
 ARRAY_TYPES = (ndarray, np.memmap)
-
-
-class Recorded(Deferred):
-    """A value in a trace: an ndarray once it is computed, and until then a layout within a root."""
-
-    __slots__ = (
-        "__weakref__",
-        "has_views",
-        "is_private",
-        "is_scalar",
-        "owner",
-        "root",
-        "state",
-        "trace",
-    )
-    trace: "Trace"
-    state: Any  # an ndarray or a Layout; both have a shape and a dtype
-    root: Root
-    owner: "Recorded | None"  # if this is a view, the value whose memory it shares
-    is_scalar: bool  # whether it stands for a NumPy scalar, and not a 0-d array
-    # These two are kept by the owner.
-    has_views: bool
-    is_private: bool  # whether the body holds the memory through lazy values alone
-
-    def record(self, op: Operation, operands: Sequence[Any], out: Any) -> Any:
-        trace = self.trace
-        if out is not None:
-            return trace.write(
-                op.name, lambda out, *xs: apply(op, xs, out), (out, *operands), {}, [out]
-            )
-        if len(operands) == 1:
-            result = trace.record(signature, op, self)
-        else:
-            if not {*map(type, operands)} <= {ndarray, type(self)}:
-                operands = [as_operand(x, f"{op.name}: an operand") for x in operands]
-            result = trace.record(signature, op, *operands)
-        if result is not None:
-            return result
-        if not trace.is_open:
-            return apply(op, unwrap(tuple(operands)))
-        return trace.compute(op.name, lambda *xs: apply(op, xs), operands, {})
-
-    def viewed_as(self, state: Any) -> Any:
-        """A value that shares this one's memory."""
-        if not self.trace.is_open and type(state) is not Layout:
-            return state
-        view = self.trace.new_value(state, self.root)
-        view.owner = owner = self if self.owner is None else self.owner
-        owner.has_views = True
-        return view
-
-    def become(self, other: "Recorded") -> None:
-        """Stand for another value from now on. Nothing else may share this one's memory."""
-        if type(other.state) is Layout and type(self.state) is not Layout:
-            self.trace.pending.append(ref(self))
-        elif type(self.state) is Layout and type(other.state) is not Layout:
-            self.trace.pending = [weak for weak in self.trace.pending if weak() is not self]
-        self.state, self.root = other.state, other.root
-
-    def compute(self) -> Array:
-        if type(self.state) is Layout:
-            self.trace.flush()
-        if type(self.state) is Layout:
-            raise InvalidArgumentsError("the fused call that made this value failed")
-        return self.state
-
-    def release(self) -> Array:
-        """The array, for code that may keep it and write to it."""
-        with self.trace.lock:
-            if self.trace.is_open:
-                self.trace.flush()
-            (self if self.owner is None else self.owner).is_private = False
-        return self.compute()
 
 
 class Trace:
@@ -366,8 +293,3 @@ def of_dtypes(args: Sequence[Any]) -> str:
     """The dtypes of a step's operands, in words, if oneDNN does not compute in one of them."""
     dtypes = dict.fromkeys(x.dtype for x in args if isinstance(x, Recorded | ndarray | np.generic))
     return "" if all(d in FLOATS for d in dtypes) else f" of {' and '.join(map(str, dtypes))}"
-
-
-def unwrap(value: Any) -> Any:
-    """The value with arrays for the lazy values in it."""
-    return replaced(value, Recorded, Recorded.release)
