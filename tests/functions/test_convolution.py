@@ -304,3 +304,15 @@ def test_no_kernel_gets_a_row_that_takes_seconds_to_plan(randn, function):
     lines = [line for line in dn.explain(function, x, w, padding=1).split("\n") if "src" in line]
     widths = [re.search(r"convolution.*-> f32\[1x16x(\d+)", line) for line in lines]
     assert max(int(width[1]) for width in widths if width) <= 32 << 10
+
+
+@pytest.mark.parametrize(("groups", "outputs"), [(1, 70), (3, 70), (2, 4), (3, 2)])
+@pytest.mark.parametrize("zero_point", [0, 3])
+def test_bytes_with_one_input_channel(groups, outputs, zero_point):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 100, (2, groups, 3), np.int8)
+    w = rng.integers(-9, 9, (groups * outputs, 1, 3), np.int8)
+    scales = 2.0 ** rng.integers(-2, 0, len(w))
+    expected = ((x - zero_point).repeat(outputs, 1) * w[:, 0].astype(int)).sum(-1) * scales + 1
+    factors = dn.Quantized(x, 1.0, zero_point), dn.Quantized(w, scales, axis=0)
+    assert_close(dn.conv(*factors, np.ones(len(w), np.float32), groups=groups)[..., 0], expected)

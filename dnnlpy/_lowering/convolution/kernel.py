@@ -75,6 +75,17 @@ def _misreads_operands(kernel: Kernel, c: Conv) -> bool:
     )
 
 
+def _wrong_in_bytes(c: Conv) -> str | None:
+    """How the names of the kernels start that may get this 8-bit convolution wrong."""
+    inputs = c.filters.shape[2]
+    # Without VNNI, a pack is exact only if kernels pair its neighbouring channels. brgconv may lay
+    # a window's positions end to end, and then pairs an odd channel with the next position's first.
+    if inputs % 2 and not has_vnni():
+        return "brg"
+    # With VNNI, 3.13's is wrong on one input channel for some numbers of outputs, such as 70.
+    return "brg_conv" if inputs == 1 else None
+
+
 def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
     """Add the kernel that reads images of this dtype, and the epilogue. False if there is none.
 
@@ -88,9 +99,7 @@ def slide(b: Builder, c: Conv, dtype: DType, pads: bool = False) -> bool:
     src = source.blocked or image_desc(shape, dtype)
     filters = c.filters.shape[c.filters.shape[0] == 1 :]
     unknown = with_tag(filters, S8 if in_bytes else dtype, "any")
-    # Without VNNI, a pack is exact only if kernels pair its neighbouring channels. brgconv may lay
-    # a window's positions end to end, and then pairs an odd channel with the next position's first.
-    skip = "brg" if in_bytes and not has_vnni() and c.filters.shape[2] % 2 else None
+    skip = _wrong_in_bytes(c) if in_bytes else None
 
     # The operands are prepared only once a kernel is found, and then once.
     @cache
