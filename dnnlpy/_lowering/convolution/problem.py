@@ -97,13 +97,16 @@ def within_memory(b: Builder, c: Conv, lower: Callable[..., None], *whole: View)
     elements = max(band, machine.BAND_OVER_FILTERS * filter_size)
     padded_size = src.size if c.transposed else math.prod(padded_shape(src.shape, c.geometry))
     is_small = max(c.dst.size, padded_size) <= 2 * elements or not (c.dst.size and src.size)
-    if c.can_go_in_bands and not is_small:
+
+    def stages_too_much() -> bool:
         trial = make_plan(lambda b: lower(b, c, *whole), b.threads, b.careful, recovers=False)
         one_copy = src.size * src.dtype.itemsize * (not is_channels_last(src))
-        if trial.arena_bytes > one_copy + 8 * elements or b.careful:
-            c.in_bands(b, lower, elements * src.size // padded_size, 1, *whole)
-            return
-    lower(b, c, *whole)
+        return trial.arena_bytes > one_copy + 8 * elements
+
+    if c.can_go_in_bands and not is_small and (b.careful or stages_too_much()):
+        c.in_bands(b, lower, elements * src.size // padded_size, 1, *whole)
+    else:
+        lower(b, c, *whole)
 
 
 def image(b: Builder, shape: Shape, dtype: DType = F32) -> View:

@@ -197,8 +197,10 @@ def _prefers_gemm(p: Product) -> bool:
     if right.blocked:
         return False
     run_along_k = right.dtype == F32 and left.strides[-1] == right.strides[-2] == F32.itemsize
-    if (few_dots := run_along_k and machine.few_dots_pay(*p.sizes)) or p.batch:
-        return few_dots
+    if run_along_k and machine.few_dots_pay(*p.sizes):
+        return True
+    if p.batch:
+        return False
     if right.dtype == F32:
         return machine.gemm_pays(*p.sizes, left.is_dense, right.is_dense)
     return right.dtype == BF16 and not has_amx() and _is_gemm_right(p._replace(after=()))
